@@ -1,0 +1,319 @@
+//! The store on disk.
+//!
+//! ```text
+//! format            "kbuild store 1"
+//! objects/DIGEST    immutable content, read-only
+//! steps/KEY         the record of one build step
+//! files/NAME        whole files made on request, such as disks
+//! tmp/RUN/          one run's unfinished writes; the run holds a lock on the directory
+//! ```
+//!
+//! Every file appears by a rename, so runs can share a store and be killed at any moment. Nothing
+//! is synced: what a power cut damages is found on reading, and built again.
+
+use std::fs::{self, File, Permissions};
+use std::io::{self, BufWriter, Seek, Write};
+use std::os::unix::fs::{MetadataExt, PermissionsExt};
+use std::path::{Path, PathBuf};
+use std::sync::OnceLock;
+use std::time::{Duration, SystemTime};
+
+use tempfile::NamedTempFile;
+
+use crate::{Blob, Digest, Error};
+
+const FORMAT: &str = "kbuild store 1";
+/// The modification time of a finished whole file. Any write to it changes this.
+const SEALED_AT: Duration = Duration::from_secs(1);
+
+pub struct Store {
+    root: PathBuf,
+    scratch: OnceLock<Scratch>,
+}
+
+struct Scratch {
+    dir: tempfile::TempDir,
+    _lock: File,
+}
+
+impl Store {
+    /// Opens the store at `root`, making it if need be.
+    pub fn open(root: &Path) -> Result<Self, Error> {
+        let store = Self {
+            root: std::path::absolute(root).map_err(Error::at(root))?,
+            scratch: OnceLock::new(),
+        };
+        let marker = store.root.join("format");
+        let found = match fs::read_to_string(&marker) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => String::new(),
+            read => read.map_err(Error::at(&marker))?.trim().to_owned(),
+        };
+        if found.is_empty() {
+            store.write(&marker, format!("{FORMAT}\n").as_bytes())?;
+        } else if found != FORMAT {
+            let path = store.root;
+            return Err(Error::UnknownFormat { path, found });
+        }
+        Ok(store)
+    }
+
+    pub fn root(&self) -> &Path {
+        &self.root
+    }
+
+    pub fn put(&self, bytes: &[u8]) -> Result<Blob, Error> {
+        let blob = Blob::of(bytes);
+        let path = self.object_path(blob.digest);
+        if !fs::read(&path).is_ok_and(|stored| stored == bytes) {
+            self.write(&path, bytes)?;
+        }
+        Ok(blob)
+    }
+
+    /// Starts an object that is too large to hold in memory.
+    pub fn writer(&self) -> Result<ObjectWriter<'_>, Error> {
+        let (file, path) = self.stage()?.into_parts();
+        Ok(ObjectWriter {
+            store: self,
+            file: BufWriter::with_capacity(256 << 10, file),
+            path,
+            hasher: blake3::Hasher::new(),
+        })
+    }
+
+    /// Whether an object of that name and size is present. Its bytes are checked on reading.
+    pub fn contains(&self, blob: Blob) -> bool {
+        fs::metadata(self.object_path(blob.digest)).is_ok_and(|meta| meta.len() == blob.size)
+    }
+
+    /// An object's verified bytes.
+    pub fn read(&self, blob: Blob) -> Result<Vec<u8>, Error> {
+        let path = self.object_path(blob.digest);
+        let bytes = fs::read(&path).map_err(Self::unreadable(blob, &path))?;
+        self.expect(blob, Blob::of(&bytes))?;
+        Ok(bytes)
+    }
+
+    /// An object's file, verified and positioned at its start.
+    pub fn open_object(&self, blob: Blob) -> Result<File, Error> {
+        let path = self.object_path(blob.digest);
+        let mut file = self.open_unverified(blob)?;
+        let mut hasher = blake3::Hasher::new();
+        hasher.update_reader(&file).map_err(Error::at(&path))?;
+        self.expect(blob, blob_of(&hasher))?;
+        file.rewind().map_err(Error::at(&path))?;
+        Ok(file)
+    }
+
+    /// An object's file, for a caller that reads part of it and has that part's own hash to check.
+    pub fn open_unverified(&self, blob: Blob) -> Result<File, Error> {
+        let path = self.object_path(blob.digest);
+        File::open(&path).map_err(Self::unreadable(blob, &path))
+    }
+
+    /// The path of the whole file `name`, if it is there and nobody has written to it.
+    pub fn find_file(&self, name: &str, size: u64) -> Option<PathBuf> {
+        let path = self.root.join("files").join(name);
+        let meta = fs::metadata(&path).ok()?;
+        (meta.len() == size && meta.mtime() == SEALED_AT.as_secs() as i64).then_some(path)
+    }
+
+    /// Makes the whole file `name`, read-only, from what `fill` writes.
+    pub fn make_file(
+        &self,
+        name: &str,
+        fill: impl FnOnce(&File, &Path) -> Result<(), Error>,
+    ) -> Result<PathBuf, Error> {
+        let path = self.root.join("files").join(name);
+        let staged = self.stage()?;
+        fill(staged.as_file(), &path)?;
+        staged
+            .as_file()
+            .set_modified(SystemTime::UNIX_EPOCH + SEALED_AT)
+            .map_err(Error::at(&path))?;
+        install(staged, &path)?;
+        Ok(path)
+    }
+
+    pub(crate) fn object_path(&self, digest: Digest) -> PathBuf {
+        self.root.join("objects").join(digest.to_string())
+    }
+
+    pub(crate) fn step_path(&self, key: Digest) -> PathBuf {
+        self.root.join("steps").join(key.to_string())
+    }
+
+    pub(crate) fn write(&self, path: &Path, bytes: &[u8]) -> Result<(), Error> {
+        let staged = self.stage()?;
+        staged.as_file().write_all(bytes).map_err(Error::at(path))?;
+        install(staged, path)
+    }
+
+    fn unreadable(blob: Blob, path: &Path) -> impl FnOnce(io::Error) -> Error {
+        move |error| match error.kind() {
+            io::ErrorKind::NotFound => Error::Damaged(blob.digest),
+            _ => Error::at(path)(error),
+        }
+    }
+
+    /// Removes an object that does not hash to its name, so that it gets built again.
+    fn expect(&self, wanted: Blob, found: Blob) -> Result<(), Error> {
+        if found == wanted {
+            return Ok(());
+        }
+        if found.digest != wanted.digest {
+            // Another run may have removed it first.
+            let _ = fs::remove_file(self.object_path(wanted.digest));
+        }
+        Err(Error::Damaged(wanted.digest))
+    }
+
+    fn stage(&self) -> Result<NamedTempFile, Error> {
+        let scratch = match self.scratch.get() {
+            Some(scratch) => scratch,
+            None => {
+                let made = self.prepare_writing().map_err(Error::at(&self.root))?;
+                self.scratch.get_or_init(|| made)
+            }
+        };
+        NamedTempFile::new_in(&scratch.dir).map_err(Error::at(&self.root))
+    }
+
+    /// Makes the directories and this run's scratch space, and clears away that of dead runs.
+    fn prepare_writing(&self) -> io::Result<Scratch> {
+        for name in ["objects", "steps", "files", "tmp"] {
+            fs::create_dir_all(self.root.join(name))?;
+        }
+        let tmp = self.root.join("tmp");
+        // Held while a directory exists that its owner has not locked yet.
+        let gate = File::open(&tmp)?;
+        gate.lock()?;
+        for entry in fs::read_dir(&tmp)?.flatten() {
+            if File::open(entry.path()).is_ok_and(|dir| dir.try_lock().is_ok()) {
+                // Another user's leftovers may not be ours to remove.
+                let _ = fs::remove_dir_all(entry.path());
+            }
+        }
+        let dir = tempfile::Builder::new().prefix("run-").tempdir_in(&tmp)?;
+        let lock = File::open(&dir)?;
+        lock.lock()?;
+        Ok(Scratch { dir, _lock: lock })
+    }
+}
+
+fn install(staged: NamedTempFile, path: &Path) -> Result<(), Error> {
+    staged
+        .as_file()
+        .set_permissions(Permissions::from_mode(0o444))
+        .and_then(|()| Ok(staged.persist(path)?))
+        .map(drop)
+        .map_err(Error::at(path))
+}
+
+fn blob_of(hasher: &blake3::Hasher) -> Blob {
+    Blob {
+        digest: hasher.finalize().into(),
+        size: hasher.count(),
+    }
+}
+
+/// An object being written. Dropping it leaves nothing behind.
+pub struct ObjectWriter<'a> {
+    store: &'a Store,
+    file: BufWriter<File>,
+    path: tempfile::TempPath,
+    hasher: blake3::Hasher,
+}
+
+impl ObjectWriter<'_> {
+    pub fn append(&mut self, bytes: &[u8]) -> Result<(), Error> {
+        self.hasher.update(bytes);
+        self.file
+            .write_all(bytes)
+            .map_err(Error::at(&self.store.root))
+    }
+
+    /// The number of bytes written so far.
+    pub fn position(&self) -> u64 {
+        self.hasher.count()
+    }
+
+    pub fn finish(self) -> Result<Blob, Error> {
+        let blob = blob_of(&self.hasher);
+        let file = self
+            .file
+            .into_inner()
+            .map_err(|error| Error::at(&self.store.root)(error.into_error()))?;
+        let path = self.store.object_path(blob.digest);
+        install(NamedTempFile::from_parts(file, self.path), &path)?;
+        Ok(blob)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn streamed_and_whole_objects_agree() {
+        let dir = tempfile::tempdir().unwrap();
+        let store = Store::open(dir.path()).unwrap();
+        let mut writer = store.writer().unwrap();
+        writer.append(b"hello ").unwrap();
+        writer.append(b"world").unwrap();
+        let blob = writer.finish().unwrap();
+        assert_eq!(store.read(blob).unwrap(), b"hello world");
+        assert_eq!(store.put(b"hello world").unwrap(), blob);
+    }
+
+    #[test]
+    fn a_flipped_byte_is_refused_and_the_object_removed() {
+        let dir = tempfile::tempdir().unwrap();
+        let store = Store::open(dir.path()).unwrap();
+        let blob = store.put(b"content").unwrap();
+        store
+            .write(&store.object_path(blob.digest), b"cOntent")
+            .unwrap();
+        assert!(matches!(store.open_object(blob), Err(Error::Damaged(_))));
+        assert!(!store.contains(blob));
+    }
+
+    #[test]
+    fn a_dead_runs_scratch_space_goes_and_a_live_ones_stays() {
+        let dir = tempfile::tempdir().unwrap();
+        let live = Store::open(dir.path()).unwrap();
+        let mut unfinished = live.writer().unwrap();
+        let dead = dir.path().join("tmp/run-dead");
+        fs::create_dir(&dead).unwrap();
+        fs::write(dead.join("half"), "x").unwrap();
+
+        Store::open(dir.path()).unwrap().put(b"other").unwrap();
+        assert!(!dead.exists());
+        unfinished.append(b"still here").unwrap();
+        let blob = unfinished.finish().unwrap();
+        assert_eq!(live.read(blob).unwrap(), b"still here");
+    }
+
+    #[test]
+    fn a_whole_file_that_was_written_to_is_not_found() {
+        let dir = tempfile::tempdir().unwrap();
+        let store = Store::open(dir.path()).unwrap();
+        let path = store
+            .make_file("disk", |file, path| {
+                file.set_len(4).map_err(Error::at(path))
+            })
+            .unwrap();
+        assert_eq!(store.find_file("disk", 4), Some(path.clone()));
+        fs::set_permissions(&path, Permissions::from_mode(0o644)).unwrap();
+        fs::write(&path, "boot").unwrap();
+        assert_eq!(store.find_file("disk", 4), None);
+    }
+
+    #[test]
+    fn a_newer_format_is_refused() {
+        let dir = tempfile::tempdir().unwrap();
+        fs::write(dir.path().join("format"), "kbuild store 2\n").unwrap();
+        let error = Store::open(dir.path()).err().unwrap();
+        assert!(error.to_string().contains("upgrade kbuild"), "{error}");
+    }
+}
