@@ -1,0 +1,76 @@
+//! The options that every command takes, and what follows from them and the environment.
+
+use std::env;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use anyhow::{Context as _, Result};
+use kbuild_store::{Graph, Progress, Store};
+
+use super::progress::Reporter;
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Global options")]
+pub struct Globals {
+    /// The spec [default: the nearest kbuild.toml]
+    #[arg(short, long, global = true, value_name = "FILE")]
+    pub file: Option<PathBuf>,
+    /// Print the result as JSON
+    #[arg(long, global = true)]
+    pub json: bool,
+    /// Download nothing
+    #[arg(long, global = true)]
+    pub offline: bool,
+    /// Fail rather than change kbuild.lock
+    #[arg(long, global = true)]
+    pub locked: bool,
+    /// Answer yes to every question
+    #[arg(short, long, global = true)]
+    pub yes: bool,
+    /// Say what is being done, and why
+    #[arg(short, long, global = true, action = clap::ArgAction::Count)]
+    pub verbose: u8,
+}
+
+pub struct Context {
+    pub globals: Globals,
+    reporter: Arc<Reporter>,
+}
+
+impl Context {
+    pub fn new(globals: Globals) -> Self {
+        let reporter = Arc::new(Reporter::new(globals.verbose > 0));
+        Self { globals, reporter }
+    }
+
+    pub fn progress(&self) -> &dyn Progress {
+        &*self.reporter
+    }
+
+    pub fn graph(&self) -> Result<Graph> {
+        let root = path_from("KBUILD_STORE", "XDG_CACHE_HOME", ".cache", "kbuild")?;
+        Ok(Graph::new(Store::open(&root)?, self.reporter.clone()))
+    }
+
+    /// The file that holds, or will hold, this user's age identity.
+    pub fn key_file(&self) -> Result<PathBuf> {
+        path_from(
+            "KBUILD_KEY_FILE",
+            "XDG_CONFIG_HOME",
+            ".config",
+            "kbuild/key.txt",
+        )
+    }
+}
+
+fn path_from(variable: &str, xdg_variable: &str, in_home: &str, name: &str) -> Result<PathBuf> {
+    let read = |name| {
+        env::var_os(name)
+            .filter(|value| !value.is_empty())
+            .map(PathBuf::from)
+    };
+    read(variable)
+        .or_else(|| Some(read(xdg_variable)?.join(name)))
+        .or_else(|| Some(env::home_dir()?.join(in_home).join(name)))
+        .with_context(|| format!("this user has no home directory; set {variable}"))
+}

@@ -1,0 +1,105 @@
+//! One file per command, and all the printing.
+
+mod build;
+mod context;
+mod fetch;
+mod images;
+mod init;
+mod lock;
+mod output;
+mod plan;
+mod progress;
+mod project;
+mod reapply;
+mod show;
+mod validate;
+
+use std::process::ExitCode;
+
+use clap::{Parser, Subcommand};
+
+use context::{Context, Globals};
+
+/// Builds node images, config and certificates for a Kubernetes cluster from one spec.
+#[derive(Parser)]
+#[command(name = "kbuild", version)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+    #[command(flatten)]
+    globals: Globals,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    Init(init::Args),
+    Validate(validate::Args),
+    Lock(lock::Args),
+    Fetch(fetch::Args),
+    Images(images::Args),
+    Build(build::Args),
+    Show(show::Args),
+    Plan(plan::Args),
+    Reapply(reapply::Args),
+}
+
+impl Command {
+    fn run(&self, context: &Context) -> anyhow::Result<()> {
+        match self {
+            Self::Init(args) => init::run(context, args),
+            Self::Validate(args) => validate::run(context, args),
+            Self::Lock(args) => lock::run(context, args),
+            Self::Fetch(args) => fetch::run(context, args),
+            Self::Images(args) => images::run(context, args),
+            Self::Build(args) => build::run(context, args),
+            Self::Show(args) => show::run(context, args),
+            Self::Plan(args) => plan::run(context, args),
+            Self::Reapply(args) => reapply::run(context, args),
+        }
+    }
+}
+
+/// Ways to end other than with success, or with a failure's message and status 1.
+#[derive(Debug, thiserror::Error)]
+enum Exit {
+    /// Status 1; the command has already said why.
+    #[error("failed")]
+    Failed,
+    /// Status 2, with this message.
+    #[error("{0}")]
+    WrongCall(String),
+    /// Status 2; the mistakes have already been printed.
+    #[error("the spec is invalid")]
+    InvalidSpec,
+    /// Status 3.
+    #[error("there are changes")]
+    Changes,
+}
+
+pub fn main() -> ExitCode {
+    let cli = Cli::parse();
+    // Every write is atomic, so stopping on the spot is safe. Without a handler it is as safe.
+    let _ = ctrlc::set_handler(|| {
+        output::error(
+            "interrupted; nothing is left half-written, so run the command again to go on",
+        );
+        std::process::exit(1);
+    });
+    let Err(error) = cli.command.run(&Context::new(cli.globals)) else {
+        return ExitCode::SUCCESS;
+    };
+    let (status, is_told) = match error.downcast_ref() {
+        Some(Exit::Failed) => (1, true),
+        Some(Exit::WrongCall(_)) => (2, false),
+        Some(Exit::InvalidSpec) => (2, true),
+        Some(Exit::Changes) => (3, true),
+        None => (1, false),
+    };
+    if error.is::<output::ClosedPipe>() {
+        return ExitCode::SUCCESS;
+    }
+    if !is_told {
+        output::error(&format!("{error:#}"));
+    }
+    ExitCode::from(status)
+}

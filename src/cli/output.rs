@@ -1,0 +1,70 @@
+//! Results go to standard output, and everything else to standard error.
+
+use std::io::{self, IsTerminal, Write};
+
+use anyhow::{Context, Result};
+use serde::Serialize;
+
+/// The reader of our output has gone, as `head` does. That is no failure.
+#[derive(Debug, thiserror::Error)]
+#[error("standard output was closed")]
+pub struct ClosedPipe;
+
+pub fn bytes(bytes: &[u8]) -> Result<()> {
+    let mut out = io::stdout().lock();
+    match out.write_all(bytes).and_then(|()| out.flush()) {
+        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Err(ClosedPipe.into()),
+        written => written.context("cannot write to standard output"),
+    }
+}
+
+pub fn line(text: &str) -> Result<()> {
+    bytes(format!("{text}\n").as_bytes())
+}
+
+pub fn json(value: &impl Serialize) -> Result<()> {
+    line(&serde_json::to_string_pretty(value)?)
+}
+
+/// Prints rows with their columns lined up.
+pub fn table<const N: usize>(rows: &[[String; N]]) -> Result<()> {
+    let widths: [usize; N] = std::array::from_fn(|column| {
+        let cells = rows.iter().map(|row| row[column].chars().count());
+        cells.max().unwrap_or(0)
+    });
+    let mut text = String::new();
+    for row in rows {
+        let cells = row
+            .iter()
+            .zip(widths)
+            .map(|(cell, width)| format!("{cell:width$}  "));
+        text.extend([cells.collect::<String>().trim_end(), "\n"]);
+    }
+    bytes(text.as_bytes())
+}
+
+/// Prints a line on standard error. If that fails there is nowhere left to say so.
+pub fn note(text: &str) {
+    let _ = io::stderr().write_all(format!("{text}\n").as_bytes());
+}
+
+pub fn error(message: &str) {
+    note(&labelled("error", 31, message));
+}
+
+pub fn warning(message: &str) {
+    note(&labelled("warning", 33, message));
+}
+
+/// Whether to colour what goes to `stream`.
+pub fn wants_colour(stream: &impl IsTerminal) -> bool {
+    stream.is_terminal() && std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty())
+}
+
+fn labelled(label: &str, colour: u8, message: &str) -> String {
+    if wants_colour(&io::stderr()) {
+        format!("\x1b[1;{colour}m{label}\x1b[0m: {message}")
+    } else {
+        format!("{label}: {message}")
+    }
+}

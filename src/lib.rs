@@ -1,0 +1,18 @@
+//! kbuild's command line, and all that lies behind it.
+//!
+//! Data flows one way: text → [`spec`] → [`cluster`] → [`artifact`] → [`plan`] → effects.
+//!
+//! Internal: the product is the command line and its files, and this API may change in any release.
+
+pub mod artifact;
+pub mod cli;
+pub mod cluster;
+pub mod converge;
+pub mod image;
+pub mod lock;
+pub mod pki;
+pub mod plan;
+pub mod recipe;
+pub mod remote;
+pub mod secrets;
+pub mod spec;
