@@ -7,6 +7,7 @@
 mod arch;
 pub mod boot;
 pub mod content;
+pub mod deb;
 pub mod debian;
 pub mod disk;
 pub mod erofs;
