@@ -1,1 +1,3 @@
+//! From the cluster model to artifacts.
 
+pub mod config;
