@@ -1,1 +1,5 @@
+//! What firmware starts: the kernel's module indexes, the initrd and the unified kernel image.
 
+pub mod initrd;
+pub mod modules;
+pub mod uki;
