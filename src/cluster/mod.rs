@@ -1,1 +1,155 @@
+//! The cluster model: what a valid spec means, as plain values.
+//!
+//! Defaults are filled in and maps are sorted, so comments, key order and written-out defaults leave
+//! no trace. Only [`crate::spec`] makes a [`Cluster`], and every name in one refers to something that
+//! is there. Serialising a part of it leaves out each [`Origin`], so the result is fit to hash.
 
+mod config;
+mod keys;
+mod network;
+mod node;
+mod sources;
+mod text;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::PathBuf;
+use std::sync::Arc;
+
+pub use kbuild_images::Arch;
+use serde::Serialize;
+
+pub use config::{Config, File, Mode, NodePath, Origin, Owner, Sysctl, Unit, UnitName};
+pub use keys::{CacheKey, Recipient, SshKey};
+pub use network::{Address, Bastion, Cidr, DnsName, Endpoint};
+pub use node::{Effect, KubernetesVersion, Label, LabelValue, Role, Taint};
+pub use sources::{
+    Base, CacheUrl, IgnitionVersion, KernelArg, KubernetesSource, MirrorUrl, Package, Size, Suite,
+};
+pub use text::{Account, Invalid, Name, nearest, one_of};
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+pub struct Cluster {
+    pub name: Name,
+    /// There whenever a pool has a Kubernetes role.
+    pub kubernetes: Option<Kubernetes>,
+    pub network: Network,
+    pub sources: Sources,
+    pub repositories: BTreeMap<Name, Repository>,
+    pub ssh: Ssh,
+    pub cache: Cache,
+    pub secrets: Secrets,
+    pub ignition: Ignition,
+    pub images: BTreeMap<Name, Image>,
+    pub pools: BTreeMap<Name, Pool>,
+}
+
+impl Cluster {
+    /// Every listed host, by pool and then by name.
+    pub fn hosts(&self) -> impl Iterator<Item = (&Pool, &Host)> {
+        let pools = self.pools.values();
+        pools.flat_map(|pool| pool.hosts.values().map(move |host| (pool, host)))
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+pub struct Kubernetes {
+    pub version: KubernetesVersion,
+    /// Absent only while no pool with a Kubernetes role has a host.
+    pub endpoint: Option<Endpoint>,
+    pub pods: Cidr,
+    pub services: Cidr,
+    pub domain: DnsName,
+    /// More names for the API server's certificate.
+    pub extra_names: BTreeSet<Address>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
+pub struct Network {
+    pub nodes: Option<Cidr>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+pub struct Sources {
+    pub debian: Option<MirrorUrl>,
+    pub debian_security: Option<MirrorUrl>,
+    /// As written, so relative to the spec's folder. A lone path stands under every architecture.
+    pub agent: BTreeMap<Arch, PathBuf>,
+    /// In order of preference; never empty.
+    pub kubernetes: Vec<KubernetesSource>,
+}
+
+/// A signed Debian repository of the user's own.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+pub struct Repository {
+    pub url: MirrorUrl,
+    pub suite: Suite,
+    /// Empty exactly when the repository is flat.
+    pub components: Vec<String>,
+    /// The OpenPGP key file, armoured or not.
+    pub key: Arc<[u8]>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+pub struct Ssh {
+    pub user: Account,
+    /// When absent, the user's ssh config decides.
+    pub port: Option<u16>,
+    /// As written: relative to the spec's folder, unless it is absolute or starts with `~/`.
+    pub identity: Option<PathBuf>,
+    pub bastion: Option<Bastion>,
+    pub authorized_keys: Vec<SshKey>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
+pub struct Cache {
+    pub url: Option<CacheUrl>,
+    pub trusted_keys: Vec<CacheKey>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
+pub struct Secrets {
+    pub recipients: Vec<Recipient>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
+pub struct Ignition {
+    pub version: IgnitionVersion,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+pub struct Image {
+    pub name: Name,
+    pub base: Base,
+    pub recipes: Vec<String>,
+    /// Sorted, with each name once.
+    pub packages: Vec<Package>,
+    /// Keys of [`Cluster::repositories`].
+    pub repositories: BTreeSet<Name>,
+    pub arch: Arch,
+    pub files: BTreeMap<NodePath, File>,
+    pub kernel_args: Vec<KernelArg>,
+    pub slot_size: Size,
+    pub disk_size: Option<Size>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+pub struct Pool {
+    pub name: Name,
+    pub role: Role,
+    /// A key of [`Cluster::images`]; absent where the hosts run a system of their own.
+    pub image: Option<Name>,
+    pub hosts: BTreeMap<Name, Host>,
+    pub labels: BTreeMap<Label, LabelValue>,
+    pub taints: BTreeSet<Taint>,
+    pub config: Config,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+pub struct Host {
+    /// Unique in the cluster.
+    pub name: Name,
+    /// An IP address wherever the pool has a Kubernetes role.
+    pub address: Address,
+    /// Its ssh port: its own, or else [`Ssh::port`].
+    pub port: Option<u16>,
+}
