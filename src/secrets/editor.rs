@@ -1,0 +1,242 @@
+//! Opening and changing secrets, while no other run can.
+
+use std::fs::File;
+use std::path::Path;
+use std::sync::OnceLock;
+
+use anyhow::{Context, Result};
+use kbuild_store::{Progress, Unit, atomic, map_in_order};
+
+use super::format::{self, FORMAT, Index, RESTORE};
+use super::keys::{Identity, Recipients};
+use super::{Entry, Generation, INDEX, Listing, Name, Secret, Secrets, Version};
+use crate::cluster::Recipient;
+
+/// Where a cluster's secrets are, and who may open them.
+#[derive(Clone, Copy)]
+pub struct Access<'a> {
+    pub dir: &'a Path,
+    pub cluster: &'a str,
+    /// With none, the folder keeps those it has, and a new one takes the key file's.
+    pub recipients: &'a [Recipient],
+    /// Absent for a user who has no place for one.
+    pub key_file: Option<&'a Path>,
+}
+
+pub struct NewSecret {
+    pub name: Name,
+    /// Kept in clear. May be empty.
+    pub public: String,
+    pub value: Secret,
+}
+
+pub struct Editor<'a> {
+    access: Access<'a>,
+    progress: &'a dyn Progress,
+    secrets: Secrets,
+    recipients: Recipients,
+    identity: OnceLock<Identity>,
+    _lock: File,
+}
+
+impl<'a> Editor<'a> {
+    /// Waits for other runs, then reads the folder, or starts one for a new cluster.
+    pub fn open(access: Access<'a>, progress: &'a dyn Progress) -> Result<Self> {
+        let dir = access.dir;
+        fs_err::create_dir_all(dir)?;
+        let lock = File::open(dir)
+            .and_then(|lock| lock.lock().map(|()| lock))
+            .with_context(|| format!("cannot lock {}", dir.display()))?;
+        let listing = Listing::of(dir)?;
+        let secrets = Secrets::load(dir, access.cluster, &listing)?;
+        listing.leftovers.iter().try_for_each(fs_err::remove_file)?;
+        let recipients = match secrets.recipients(access.recipients)? {
+            Some(recipients) => recipients,
+            None => own_recipients(access, progress)?,
+        };
+        let mut editor = Self {
+            access,
+            progress,
+            secrets,
+            recipients,
+            identity: OnceLock::new(),
+            _lock: lock,
+        };
+        if editor.secrets.index.is_none() {
+            editor.warn_if_left_out();
+            editor.change_index(|_| {})?;
+        }
+        Ok(editor)
+    }
+
+    pub fn secrets(&self) -> &Secrets {
+        &self.secrets
+    }
+
+    /// The secret's current value. This takes the key.
+    pub fn reveal(&self, name: &Name) -> Result<Secret> {
+        self.unseal(name, self.secrets.require(name)?.current())
+    }
+
+    /// Keeps a secret, under a new version, in place of any that has its name.
+    pub fn put(&mut self, new: NewSecret) -> Result<()> {
+        let written = self.write_new(new)?;
+        self.secrets.entries.extend([written]);
+        Ok(())
+    }
+
+    /// Makes and [`put`](Self::put)s a secret for each item, on all cores.
+    pub fn put_each<T: Sync>(
+        &mut self,
+        items: &[T],
+        make: impl Fn(&T) -> Result<NewSecret> + Sync,
+    ) -> Result<()> {
+        let written = map_in_order(items, |item| self.write_new(make(item)?))?;
+        self.secrets.entries.extend(written);
+        Ok(())
+    }
+
+    /// From now on, the folder is refused if it lacks one of these, which it must hold.
+    pub fn mark_irreplaceable(&mut self, names: &[Name]) -> Result<()> {
+        for name in names {
+            self.secrets.require(name)?;
+        }
+        self.change_index(|index| index.irreplaceable.extend(names.iter().cloned()))
+    }
+
+    /// Re-encrypts what is sealed to other recipients; versions stay. This comes last because the
+    /// user's own key may be among those that go.
+    pub fn finish(mut self) -> Result<Secrets> {
+        let fingerprint = self.recipients.fingerprint();
+        let entries = self.secrets.entries.iter();
+        let stale = Vec::from_iter(entries.filter(|(_, entry)| entry.sealed_to != fingerprint));
+        if !stale.is_empty() {
+            // Nothing is written unless all can be.
+            let resealed = map_in_order(&stale, |(name, entry)| {
+                anyhow::Ok((*name, &entry.current, self.reseal(name, entry)?))
+            })?;
+            self.warn_if_left_out();
+            let label = "Re-encrypting secrets for the changed recipients";
+            let task = self.progress.task(label, stale.len() as u64, Unit::Items);
+            let written = map_in_order(&resealed, |&(name, current, ref generations)| {
+                task.advance(1);
+                self.write(name.clone(), current.clone(), generations.clone())
+            })?;
+            self.secrets.entries.extend(written);
+        }
+        let recipients = self.recipients.texts().clone();
+        self.change_index(|index| index.recipients = recipients)?;
+        Ok(self.secrets)
+    }
+
+    fn reseal(&self, name: &Name, entry: &Entry) -> Result<Vec<Generation>> {
+        let mut generations = entry.generations.clone();
+        for generation in &mut generations {
+            generation.sealed = self.recipients.seal(&self.unseal(name, generation)?)?;
+        }
+        Ok(generations)
+    }
+
+    fn unseal(&self, name: &Name, generation: &Generation) -> Result<Secret> {
+        let path = self.secrets.path(name);
+        let refusal = |cause: String| {
+            format!(
+                "cannot open {}: {cause}; set KBUILD_KEY_FILE to the key of a recipient in {}, \
+                 or have one of them run this command",
+                path.display(),
+                self.access.dir.join(INDEX).display()
+            )
+        };
+        let key_file = self.access.key_file;
+        let key_file = key_file.with_context(|| refusal("there is no key file".into()))?;
+        let shown = key_file.display();
+        let identity = self
+            .identity(key_file)?
+            .with_context(|| refusal(format!("there is no key file at {shown}")))?;
+        identity
+            .open(&generation.sealed)
+            .with_context(|| format!("{} is damaged; {RESTORE}", path.display()))?
+            .with_context(|| refusal(format!("it is not encrypted to the key in {shown}")))
+    }
+
+    fn identity(&self, key_file: &Path) -> Result<Option<&Identity>> {
+        if self.identity.get().is_none()
+            && let Some(identity) = Identity::read(key_file)?
+        {
+            self.identity.get_or_init(|| identity);
+        }
+        Ok(self.identity.get())
+    }
+
+    fn warn_if_left_out(&self) {
+        let key_file = self.access.key_file;
+        let identity = key_file.and_then(|path| self.identity(path).ok().flatten());
+        let own = identity.map_or(&[][..], Identity::public);
+        if !own.iter().any(|key| self.recipients.texts().contains(key)) {
+            let key = own.first().map_or("your public key", String::as_str);
+            self.progress.warn(&format!(
+                "secrets.recipients lacks {key}, so later changes to the secrets need \
+                 KBUILD_KEY_FILE set to a recipient's key"
+            ));
+        }
+    }
+
+    fn write_new(&self, new: NewSecret) -> Result<(Name, Entry)> {
+        let generation = Generation {
+            version: Version::random()?,
+            public: new.public,
+            sealed: self.recipients.seal(&new.value)?,
+        };
+        self.write(new.name, generation.version.clone(), vec![generation])
+    }
+
+    fn write(
+        &self,
+        name: Name,
+        current: Version,
+        generations: Vec<Generation>,
+    ) -> Result<(Name, Entry)> {
+        let entry = Entry {
+            format: FORMAT,
+            sealed_to: self.recipients.fingerprint(),
+            current,
+            generations,
+        };
+        let path = self.secrets.path(&name);
+        path.parent().map(fs_err::create_dir_all).transpose()?;
+        atomic::write(&path, format::render(&entry)?.as_bytes(), 0o644)?;
+        Ok((name, entry))
+    }
+
+    fn change_index(&mut self, change: impl FnOnce(&mut Index)) -> Result<()> {
+        let mut index = self.secrets.index.clone().unwrap_or_else(|| Index {
+            format: FORMAT,
+            cluster: self.access.cluster.to_owned(),
+            recipients: self.recipients.texts().clone(),
+            irreplaceable: Default::default(),
+        });
+        change(&mut index);
+        if self.secrets.index.as_ref() != Some(&index) {
+            let path = self.access.dir.join(INDEX);
+            atomic::write(&path, format::render(&index)?.as_bytes(), 0o644)?;
+            self.secrets.index = Some(index);
+        }
+        Ok(())
+    }
+}
+
+fn own_recipients(access: Access, progress: &dyn Progress) -> Result<Recipients> {
+    let key_file = access.key_file.context(
+        "a new cluster needs a key for its secrets; set KBUILD_KEY_FILE, or list secrets.recipients",
+    )?;
+    let is_new = !key_file.exists();
+    let identity = Identity::read_or_make(key_file)?;
+    if is_new {
+        progress.warn(&format!(
+            "made the key {}; back it up, because nothing else opens {}",
+            key_file.display(),
+            access.dir.display()
+        ));
+    }
+    Recipients::parse(identity.public())
+}
