@@ -1,1 +1,89 @@
+//! The cluster's CAs and certificates: which are [`wanted`], how those issued [`compare`], and
+//! making up the difference.
+//!
+//! Each is a secret named like its artifact. CAs and key pairs are made once and marked
+//! irreplaceable before anything that depends on them is written.
 
+mod claims;
+mod compare;
+mod issue;
+mod wanted;
+
+use std::collections::BTreeMap;
+use std::collections::btree_map::Entry;
+
+use anyhow::{Context, Result};
+use kbuild_store::{Progress, Unit};
+use time::OffsetDateTime;
+
+pub use claims::{Claims, Usage};
+pub use compare::{Difference, Reason, compare};
+pub use issue::Signer;
+pub use wanted::wanted;
+
+use crate::secrets::{Access, Editor, Name, Secret, Secrets};
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Wanted {
+    pub name: Name,
+    pub kind: Kind,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Kind {
+    Ca { common_name: &'static str },
+    KeyPair,
+    Leaf { ca: Name, claims: Claims },
+}
+
+/// Issues whatever [`Reason::calls_for_issuing`], and follows a change of recipients.
+pub fn issue(
+    wanted: &[Wanted],
+    access: Access,
+    now: OffsetDateTime,
+    progress: &dyn Progress,
+) -> Result<Secrets> {
+    let mut editor = Editor::open(access, progress)?;
+    let mut due = compare(wanted, editor.secrets(), now)?;
+    due.retain(|difference| difference.reason.calls_for_issuing());
+
+    // Keys made here are used as they are, since this user need not be a recipient.
+    let mut made = BTreeMap::new();
+    let mut leaves = Vec::new();
+    for Difference { wanted, reason } in &due {
+        let name = &wanted.name;
+        let root = match &wanted.kind {
+            Kind::Ca { common_name } => issue::ca(name, common_name, now)?,
+            Kind::KeyPair => issue::key_pair(name)?,
+            Kind::Leaf { ca, claims } => {
+                leaves.push((name, ca, claims, reason));
+                continue;
+            }
+        };
+        made.insert(name, Secret::new(root.value.expose()));
+        editor.put(root)?;
+    }
+    let roots = wanted.iter();
+    let roots = roots.filter(|wanted| !matches!(wanted.kind, Kind::Leaf { .. }));
+    editor.mark_irreplaceable(&Vec::from_iter(roots.map(|root| root.name.clone())))?;
+
+    let mut signers = BTreeMap::new();
+    for &(name, ca, _, reason) in &leaves {
+        if let Entry::Vacant(slot) = signers.entry(ca) {
+            let signer = match made.get(ca) {
+                Some(key) => Signer::new(&editor, ca, key, now),
+                None => Signer::open(&editor, ca, now),
+            };
+            slot.insert(signer.with_context(|| format!("cannot issue {name} ({reason})"))?);
+        }
+    }
+    if !leaves.is_empty() {
+        let task = progress.task("Issuing certificates", leaves.len() as u64, Unit::Items);
+        editor.put_each(&leaves, |&(name, ca, claims, reason)| {
+            task.advance(1);
+            progress.detail(&format!("issuing {name}: {reason}"));
+            signers[ca].issue(name, claims, now)
+        })?;
+    }
+    editor.finish()
+}

@@ -1,0 +1,138 @@
+//! The certificates that a cluster needs. They are kubeadm's, and one for each kubelet to serve with.
+
+use std::collections::BTreeSet;
+use std::net::{Ipv4Addr, Ipv6Addr};
+
+use anyhow::Result;
+
+use super::{Claims, Kind, Usage, Wanted};
+use crate::cluster::{Address, Cluster, Host, Kubernetes, Role};
+
+const CA: &str = "ca";
+const ETCD_CA: &str = "etcd-ca";
+const PROXY_CA: &str = "front-proxy-ca";
+const ADMINS: Option<&str> = Some("kubeadm:cluster-admins");
+const NODES: Option<&str> = Some("system:nodes");
+
+/// Name and common name.
+const CAS: [(&str, &str); 3] = [(CA, "kubernetes"), (ETCD_CA, ETCD_CA), (PROXY_CA, PROXY_CA)];
+
+/// Name, CA, common name and organization of the clients that are the same on every host.
+#[rustfmt::skip]
+const CLIENTS: [(&str, &str, &str, Option<&str>); 8] = [
+    ("admin", CA, "kubernetes-admin", ADMINS),
+    ("super-admin", CA, "kubernetes-super-admin", Some("system:masters")),
+    ("controller-manager", CA, "system:kube-controller-manager", None),
+    ("scheduler", CA, "system:kube-scheduler", None),
+    ("apiserver-kubelet-client", CA, "kube-apiserver-kubelet-client", ADMINS),
+    ("apiserver-etcd-client", ETCD_CA, "kube-apiserver-etcd-client", None),
+    ("etcd-healthcheck-client", ETCD_CA, "kube-etcd-healthcheck-client", None),
+    ("front-proxy-client", PROXY_CA, "front-proxy-client", None),
+];
+
+/// Nothing, unless a pool has a Kubernetes role.
+pub fn wanted(cluster: &Cluster) -> Result<Vec<Wanted>> {
+    let roles = BTreeSet::from_iter(cluster.pools.values().map(|pool| pool.role));
+    let has_members = roles.iter().any(|role| role.is_kubernetes());
+    let Some(kubernetes) = cluster.kubernetes.as_ref().filter(|_| has_members) else {
+        return Ok(Vec::new());
+    };
+    let etcd_role = *roles.get(&Role::Etcd).unwrap_or(&Role::ControlPlane);
+
+    let mut list = List(Vec::new());
+    for (name, common_name) in CAS {
+        list.add(name, Kind::Ca { common_name })?;
+    }
+    list.add("sa", Kind::KeyPair)?;
+    for (name, ca, common_name, organization) in CLIENTS {
+        list.leaf(
+            name,
+            ca,
+            claims(common_name, organization, Usage::Client, []),
+        )?;
+    }
+    for (pool, host) in cluster.hosts() {
+        let mut add = |name, ca, claims| list.leaf(&format!("{name}/{}", host.name), ca, claims);
+        if pool.role == Role::ControlPlane {
+            let names = local_names(host)?.chain(api_names(kubernetes)?);
+            add(
+                "apiserver",
+                CA,
+                claims("kube-apiserver", None, Usage::Server, names),
+            )?;
+        }
+        if pool.role == etcd_role {
+            let member = claims(&host.name, None, Usage::Both, local_names(host)?);
+            add("etcd-server", ETCD_CA, member.clone())?;
+            add("etcd-peer", ETCD_CA, member)?;
+        }
+        if pool.role.is_node() {
+            let node = format!("system:node:{}", host.name);
+            let server = claims(&node, NODES, Usage::Server, own_names(host));
+            add("kubelet-server", CA, server)?;
+            add(
+                "kubelet-client",
+                CA,
+                claims(&node, NODES, Usage::Client, []),
+            )?;
+        }
+    }
+    Ok(list.0)
+}
+
+struct List(Vec<Wanted>);
+
+impl List {
+    fn add(&mut self, name: &str, kind: Kind) -> Result<()> {
+        let name = format!("cert/{name}").parse()?;
+        self.0.push(Wanted { name, kind });
+        Ok(())
+    }
+
+    fn leaf(&mut self, name: &str, ca: &str, claims: Claims) -> Result<()> {
+        let ca = format!("cert/{ca}").parse()?;
+        self.add(name, Kind::Leaf { ca, claims })
+    }
+}
+
+fn claims(
+    common_name: &str,
+    organization: Option<&str>,
+    usage: Usage,
+    names: impl IntoIterator<Item = Address>,
+) -> Claims {
+    Claims {
+        common_name: common_name.to_owned(),
+        organization: organization.map(str::to_owned),
+        usage,
+        names: names.into_iter().collect(),
+    }
+}
+
+fn own_names(host: &Host) -> impl Iterator<Item = Address> {
+    // A name that is all digits is no DNS name.
+    let name = host.name.parse().ok().map(Address::Dns);
+    name.into_iter().chain([host.address.clone()])
+}
+
+/// For a server that its own host calls too.
+fn local_names(host: &Host) -> Result<impl Iterator<Item = Address>> {
+    Ok(own_names(host).chain([
+        "localhost".parse()?,
+        Address::Ip(Ipv4Addr::LOCALHOST.into()),
+        Address::Ip(Ipv6Addr::LOCALHOST.into()),
+    ]))
+}
+
+fn api_names(kubernetes: &Kubernetes) -> Result<Vec<Address>> {
+    let mut names = vec![
+        "kubernetes".parse()?,
+        "kubernetes.default".parse()?,
+        "kubernetes.default.svc".parse()?,
+        format!("kubernetes.default.svc.{}", kubernetes.domain).parse()?,
+    ];
+    names.extend(kubernetes.services.nth(1).map(Address::Ip));
+    names.extend(kubernetes.endpoint.iter().map(|at| at.host.clone()));
+    names.extend(kubernetes.extra_names.iter().cloned());
+    Ok(names)
+}
