@@ -1,12 +1,154 @@
+//! Installs packages into a [`Tree`] without running their maintainer scripts.
+//!
+//! What the scripts would do comes from three places: what they state plainly (see [`scripts`]),
+//! stand-ins that recipes hold as data, and a few files generated from the finished tree.
+
+mod accounts;
+mod alternatives;
+mod ca_bundle;
+mod edits;
+mod merge;
+mod package;
+mod pam;
+mod pattern;
+mod scripts;
+mod units;
+mod words;
+
 use std::collections::BTreeMap;
 
-use serde::{Deserialize, Serialize};
+use anyhow::{Context, Result};
+use kbuild_store::Graph;
+use serde::Serialize;
 
-/// The numbers of system accounts, which the lock pins.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct AccountIds {
-    #[serde(default)]
-    pub users: BTreeMap<String, u32>,
-    #[serde(default)]
-    pub groups: BTreeMap<String, u32>,
+pub use accounts::AccountIds;
+pub use edits::{Edits, Entry, Source};
+pub use package::{Package, unpack, unpack_all};
+
+use crate::content::ContentReader;
+use crate::tree::{Node, Tree};
+use accounts::Accounts;
+
+/// What turns a set of packages into a system.
+#[derive(Clone, Debug, Default, Serialize)]
+pub struct Setup {
+    /// Patterns of paths that are left out when unpacking.
+    pub drop: Vec<String>,
+    /// In place of the scripts of the packages whose names match. Empty edits say that the script
+    /// does nothing that an image needs.
+    pub stand_ins: BTreeMap<String, Edits>,
+    /// Applied last, in order.
+    pub edits: Vec<Edits>,
+    pub account_ids: AccountIds,
 }
+
+pub struct Installed {
+    pub tree: Tree,
+    /// Packages with a script that does more than is known.
+    pub uncovered: Vec<String>,
+}
+
+impl Setup {
+    fn stand_ins_for<'a>(&'a self, name: &'a str) -> impl Iterator<Item = &'a Edits> {
+        (self.stand_ins.iter())
+            .filter(move |(pattern, _)| pattern::matches(pattern, name))
+            .map(|(_, edits)| edits)
+    }
+
+    fn declared_accounts<'a>(&'a self, names: &'a [&'a str]) -> impl Iterator<Item = &'a str> {
+        (names.iter().flat_map(|name| self.stand_ins_for(name)))
+            .chain(&self.edits)
+            .flat_map(|edits| edits.accounts.iter().map(String::as_str))
+    }
+}
+
+/// Numbers the accounts of an image that has the packages `names`, keeping the numbers that
+/// `setup` has. `packages` are those among them that may declare accounts.
+pub fn pin_accounts(
+    graph: &Graph,
+    names: &[&str],
+    packages: &[Package],
+    setup: &Setup,
+) -> Result<AccountIds> {
+    let tree = merge::merge(packages)?;
+    let reader = ContentReader::new(graph.store());
+    let declared = setup.declared_accounts(names);
+    Ok(Accounts::gather(&tree, &reader, declared, &setup.account_ids)?.into_ids())
+}
+
+pub fn install(graph: &Graph, packages: &[Package], setup: &Setup) -> Result<Installed> {
+    let reader = ContentReader::new(graph.store());
+    let mut tree = merge::merge(packages)?;
+    let names: Vec<&str> = packages.iter().map(|package| package.name.as_str()).collect();
+    let declared = setup.declared_accounts(&names);
+    let accounts = Accounts::gather(&tree, &reader, declared, &setup.account_ids)?;
+    accounts.write(&mut tree)?;
+
+    let alternatives = packages.iter().flat_map(|package| &package.scripts.alternatives);
+    alternatives::choose(&mut tree, alternatives)?;
+    pam::configure(&mut tree, &reader)?;
+    list_shells(&mut tree, &reader)?;
+    record_packages(&mut tree, packages)?;
+
+    let mut uncovered = Vec::new();
+    for package in packages {
+        let mut stand_ins = setup.stand_ins_for(&package.name).peekable();
+        if !package.scripts.is_understood && stand_ins.peek().is_none() {
+            uncovered.push(package.name.clone());
+        }
+        (package.scripts.apply(&mut tree, &reader))
+            .and_then(|()| stand_ins.try_for_each(|edits| edits.apply(&mut tree, graph, &accounts)))
+            .with_context(|| format!("cannot set up the package {}", package.name))?;
+    }
+    for edits in &setup.edits {
+        edits.apply(&mut tree, graph, &accounts)?;
+    }
+    ca_bundle::build(&mut tree, &reader)?;
+    Ok(Installed { tree, uncovered })
+}
+
+fn read_text(tree: &Tree, reader: &ContentReader, path: &str) -> Result<String> {
+    let bytes = reader.read(tree.content(path)?)?;
+    Ok(String::from_utf8_lossy(&bytes).into_owned())
+}
+
+/// `/etc/shells`, which names each shell both as its package does and by its real directory.
+fn list_shells(tree: &mut Tree, reader: &ContentReader) -> Result<()> {
+    const TEMPLATE: &str = "/usr/share/debianutils/shells";
+    if tree.get(TEMPLATE).is_none() {
+        return Ok(());
+    }
+    let fragments = tree.children("/usr/share/debianutils/shells.d").map(|(path, _)| path);
+    let mut lines: Vec<String> = Vec::new();
+    for path in [TEMPLATE].into_iter().chain(fragments) {
+        for line in read_text(tree, reader, path)?.lines() {
+            let real = line.starts_with('/').then(|| tree.locate(line)).transpose()?;
+            for name in [line.to_owned()].into_iter().chain(real) {
+                if !lines.contains(&name) {
+                    lines.push(name);
+                }
+            }
+        }
+    }
+    tree.insert("/etc/shells", Node::file(lines.join("\n") + "\n", 0o644))?;
+    Ok(())
+}
+
+/// dpkg's status file, from which `dpkg -l` and vulnerability scanners learn what is installed.
+fn record_packages(tree: &mut Tree, packages: &[Package]) -> Result<()> {
+    let mut status = String::new();
+    for package in packages {
+        status += &format!("Package: {}\nStatus: install ok installed\n", package.name);
+        for line in package.control.trim_end().lines() {
+            if !line.to_ascii_lowercase().starts_with("package:") {
+                status.extend([line, "\n"]);
+            }
+        }
+        status.push('\n');
+    }
+    tree.insert("/var/lib/dpkg/status", Node::file(status, 0o644))?;
+    Ok(())
+}
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,179 @@
+//! The step that turns one `.deb` into a listing and a pack of its files.
+
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, HashMap};
+use std::io::Read;
+use std::sync::Arc;
+
+use anyhow::{Context, Result, bail, ensure};
+use kbuild_store::{Blob, Graph, Output, Step, Store, Unit, map_in_order};
+use serde::{Deserialize, Serialize};
+use tar::EntryType;
+
+use super::pattern;
+use super::scripts::Scripts;
+use crate::content::{PACK_VERSION, Pack, PackWriter, Packed};
+use crate::deb::Deb;
+
+const UNPACK: Step = Step {
+    kind: "unpack",
+    version: 1,
+};
+/// Debian's largest packages have about a tenth of this.
+const MAX_ENTRIES: usize = 1_000_000;
+const MAX_BYTES: u64 = 64 << 30;
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Package {
+    pub name: String,
+    pub(super) control: String,
+    pub(super) scripts: Scripts,
+    pub(super) pack: Arc<Pack>,
+    pub(super) members: Vec<Member>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(super) struct Member {
+    pub path: String,
+    pub kind: MemberKind,
+    pub mode: u16,
+    pub owner: (u32, u32),
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub xattrs: BTreeMap<String, Vec<u8>>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(super) enum MemberKind {
+    Directory,
+    File(Packed),
+    Symlink(String),
+}
+
+impl Output for Package {
+    fn objects(&self) -> Vec<Blob> {
+        self.pack.objects()
+    }
+}
+
+impl Package {
+    /// Whether its `Replaces` field names `other`.
+    pub(super) fn replaces(&self, other: &str) -> bool {
+        field(&self.control, "Replaces")
+            .split(',')
+            .filter_map(|relation| relation.trim().split([' ', '(', ':']).next())
+            .any(|name| name == other)
+    }
+}
+
+/// Unpacks on all cores, largest first. The result is sorted by package name.
+pub fn unpack_all(graph: &Graph, debs: &[(&str, Blob)], drop: &[String]) -> Result<Vec<Package>> {
+    let mut debs = debs.to_vec();
+    debs.sort_by_key(|(_, deb)| Reverse(deb.size));
+    let total = debs.iter().map(|(_, deb)| deb.size).sum();
+    let label = format!("Unpacking {} packages", debs.len());
+    let task = std::sync::OnceLock::new();
+    let mut packages = map_in_order(&debs, |&(name, deb)| {
+        let package = graph.run(UNPACK, &(deb, drop, PACK_VERSION), || {
+            task.get_or_init(|| graph.progress().task(&label, total, Unit::Bytes));
+            unpack(graph.store(), graph.store().open_object(deb)?, drop)
+        });
+        task.get().inspect(|task| task.advance(deb.size));
+        let package = package.with_context(|| format!("cannot unpack the package {name}"))?;
+        anyhow::Ok(package.value)
+    })?;
+    packages.sort_by(|a, b| a.name.cmp(&b.name));
+    Ok(packages)
+}
+
+pub fn unpack(store: &Store, deb: impl Read, drop: &[String]) -> Result<Package> {
+    let deb = Deb::open(deb)?;
+    let text = |name| String::from_utf8_lossy(deb.control.get(name).map_or(&[], |bytes| bytes));
+    let control = text("control").into_owned();
+    let name = field(&control, "Package");
+    ensure!(!name.is_empty(), "its control file names no package");
+    let scripts = Scripts::read(&text("preinst"), &text("postinst"));
+
+    let mut pack = PackWriter::new(store)?;
+    let mut members: Vec<Member> = Vec::new();
+    let mut files: HashMap<String, Packed> = HashMap::new();
+    let mut bytes = 0_u64;
+    for entry in deb.data()?.entries()? {
+        let mut entry = entry.context("its data is damaged")?;
+        let path = tree_path(&entry.path_bytes())?;
+        bytes = bytes.saturating_add(entry.size());
+        ensure!(
+            members.len() < MAX_ENTRIES && bytes <= MAX_BYTES,
+            "it is over the limit of a million files or 64 GiB"
+        );
+        let link = entry.link_name_bytes().unwrap_or_default().into_owned();
+        let kind = match entry.header().entry_type() {
+            _ if drop.iter().any(|dropped| pattern::matches(dropped, &path)) => continue,
+            EntryType::Directory => MemberKind::Directory,
+            EntryType::Symlink => MemberKind::Symlink(
+                String::from_utf8(link).with_context(|| format!("the link {path} is not UTF-8"))?,
+            ),
+            EntryType::Regular | EntryType::Continuous => {
+                let file = pack.add(entry.size(), &mut entry);
+                let file = file.with_context(|| format!("at {path}"))?;
+                files.insert(path.clone(), file.clone());
+                MemberKind::File(file)
+            }
+            EntryType::Link => {
+                let target = tree_path(&link)?;
+                let file = files.get(&target).with_context(|| {
+                    format!("{path} is a hard link to {target}, which is dropped or absent")
+                })?;
+                MemberKind::File(file.clone())
+            }
+            other => bail!("{path} is of a kind that an image cannot hold ({other:?})"),
+        };
+        let header = entry.header();
+        members.push(Member {
+            path,
+            kind,
+            mode: (header.mode()? & 0o7777) as u16,
+            owner: (header.uid()?.try_into()?, header.gid()?.try_into()?),
+            xattrs: xattrs(&mut entry)?,
+        });
+    }
+    Ok(Package {
+        name,
+        control,
+        scripts,
+        pack: Arc::new(pack.finish()?),
+        members,
+    })
+}
+
+fn tree_path(bytes: &[u8]) -> Result<String> {
+    let shown = String::from_utf8_lossy(bytes);
+    let name = str::from_utf8(bytes).with_context(|| format!("the path {shown:?} is not UTF-8"))?;
+    let parts: Vec<&str> = name.split('/').filter(|part| !matches!(*part, "" | ".")).collect();
+    ensure!(
+        !parts.contains(&".."),
+        "the path {name:?} leaves the tree; the package is broken or hostile, so remove it from the spec"
+    );
+    Ok(format!("/{}", parts.join("/")))
+}
+
+fn xattrs(entry: &mut tar::Entry<impl Read>) -> Result<BTreeMap<String, Vec<u8>>> {
+    let mut found = BTreeMap::new();
+    for extension in entry.pax_extensions()?.into_iter().flatten() {
+        let extension = extension?;
+        if let Some(name) = extension.key()?.strip_prefix("SCHILY.xattr.") {
+            found.insert(name.to_owned(), extension.value_bytes().to_vec());
+        }
+    }
+    Ok(found)
+}
+
+/// A control field with its continuation lines joined, or nothing.
+fn field(control: &str, name: &str) -> String {
+    let mut lines = control.lines();
+    let first = lines.find_map(|line| {
+        let (key, value) = line.split_once(':')?;
+        key.eq_ignore_ascii_case(name).then_some(value)
+    });
+    let more = lines.take_while(|line| line.starts_with([' ', '\t']));
+    first.into_iter().chain(more).collect::<String>().trim().to_owned()
+}
