@@ -5,6 +5,7 @@
 
 pub mod atomic;
 mod digest;
+pub mod download;
 mod error;
 mod graph;
 mod parallel;
