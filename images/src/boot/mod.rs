@@ -1,5 +1,6 @@
 //! What firmware starts: the kernel's module indexes, the initrd and the unified kernel image.
 
+mod glob;
 pub mod initrd;
 pub mod modules;
 pub mod uki;
