@@ -1,22 +1,123 @@
 //! Finds the spec and reads it.
 
-use std::path::PathBuf;
+use std::fs::File;
+use std::io::{self, Read};
+use std::path::{Path, PathBuf};
 
-use anyhow::{Result, bail};
+use anyhow::{Context as _, Result};
+use serde_json::json;
 
-use super::Context;
+use super::{Context, Exit, output};
 use crate::cluster::Cluster;
+use crate::spec::{self, Diagnostic, FILE_NAME, Folder, Severity};
 
 pub struct Project {
     /// The spec's folder, as an absolute path. The lock and the secrets are kept there.
     pub dir: PathBuf,
+    /// As `-f` gave it, or else relative to the current folder.
     pub spec_path: PathBuf,
     pub cluster: Cluster,
 }
 
 impl Project {
     /// Reads the spec that `-f` names, or the nearest one, and prints what is wrong with it.
-    pub fn load(_: &Context) -> Result<Self> {
-        bail!("reading a spec is not built yet")
+    pub fn load(context: &Context) -> Result<Self> {
+        Ok(Self::load_with_warnings(context)?.0)
+    }
+
+    /// Also returns the warnings that it printed.
+    pub fn load_with_warnings(context: &Context) -> Result<(Self, Vec<Diagnostic>)> {
+        let spec_path = named_path(context).map_or_else(nearest, Ok)?;
+        let bytes = read(&spec_path)?;
+        let folder = Folder::new(folder_of(&spec_path))?;
+        let checked = spec::parse(&spec_path.to_string_lossy(), &bytes, &folder);
+        print(&checked.diagnostics);
+        let Some(cluster) = checked.value else {
+            if context.globals.json {
+                // A closed pipe must not turn an invalid spec into a success.
+                let _ =
+                    output::json(&json!({ "valid": false, "diagnostics": checked.diagnostics }));
+            }
+            let errors = checked
+                .diagnostics
+                .iter()
+                .filter(|found| found.severity == Severity::Error);
+            output::note(&format!(
+                "{} has {}",
+                spec_path.display(),
+                count(errors.count(), "error")
+            ));
+            return Err(Exit::InvalidSpec.into());
+        };
+        let dir = folder.dir().to_owned();
+        Ok((
+            Self {
+                dir,
+                spec_path,
+                cluster,
+            },
+            checked.diagnostics,
+        ))
+    }
+}
+
+/// The spec that `-f` names, itself or by its folder.
+pub fn named_path(context: &Context) -> Option<PathBuf> {
+    let path = context.globals.file.clone()?;
+    Some(if path.is_dir() {
+        path.join(FILE_NAME)
+    } else {
+        path
+    })
+}
+
+pub fn folder_of(spec_path: &Path) -> &Path {
+    let parent = spec_path.parent().filter(|dir| !dir.as_os_str().is_empty());
+    parent.unwrap_or(Path::new("."))
+}
+
+/// "1 pool", "2 pools".
+pub fn count(number: usize, noun: &str) -> String {
+    format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
+}
+
+fn nearest() -> Result<PathBuf> {
+    let here = std::env::current_dir().context("cannot tell which folder this is")?;
+    // A broken link counts as a spec, so that another cluster's is never taken in its place.
+    let holds_spec = |dir: &Path| dir.join(FILE_NAME).symlink_metadata().is_ok();
+    let levels = here.ancestors().position(holds_spec).ok_or_else(|| {
+        Exit::WrongCall(format!(
+            "there is no {FILE_NAME} in {} or above it; write one with `kbuild init`, or name one with -f",
+            here.display()
+        ))
+    })?;
+    Ok(std::iter::repeat_n("..", levels)
+        .chain([FILE_NAME])
+        .collect())
+}
+
+fn read(path: &Path) -> Result<Vec<u8>, Exit> {
+    let mut bytes = Vec::new();
+    let enough_to_refuse = spec::SIZE_LIMIT as u64 + 1;
+    match File::open(path).and_then(|file| file.take(enough_to_refuse).read_to_end(&mut bytes)) {
+        Ok(_) => Ok(bytes),
+        Err(error) => Err(Exit::WrongCall(format!(
+            "cannot read the spec {}: {error}; check its path and permissions",
+            path.display()
+        ))),
+    }
+}
+
+fn print(diagnostics: &[Diagnostic]) {
+    const MOST: usize = 200;
+    let in_colour = output::wants_colour(&io::stderr());
+    for diagnostic in diagnostics.iter().take(MOST) {
+        output::note(&format!("{}\n", diagnostic.render(in_colour)));
+    }
+    if diagnostics.len() > MOST {
+        let more = diagnostics.len() - MOST;
+        output::note(&format!(
+            "and {more} more, which `kbuild validate --json` lists"
+        ));
     }
 }

@@ -1,10 +1,39 @@
-use anyhow::{Result, bail};
+use anyhow::Result;
+use serde_json::json;
 
-use super::Context;
+use super::project::{Project, count};
+use super::{Context, output};
 
+/// Check the spec, without the network or any key
 #[derive(clap::Args)]
 pub struct Args {}
 
-pub fn run(_: &Context, _: &Args) -> Result<()> {
-    bail!("kbuild validate is not built yet")
+pub fn run(context: &Context, _: &Args) -> Result<()> {
+    let (
+        Project {
+            spec_path, cluster, ..
+        },
+        warnings,
+    ) = Project::load_with_warnings(context)?;
+    let (images, pools, hosts) = (
+        cluster.images.len(),
+        cluster.pools.len(),
+        cluster.hosts().count(),
+    );
+    if context.globals.json {
+        return output::json(&json!({
+            "valid": true,
+            "cluster": cluster.name,
+            "counts": { "images": images, "pools": pools, "hosts": hosts },
+            "diagnostics": warnings,
+        }));
+    }
+    output::line(&format!(
+        "{} is valid: cluster {} has {}, {} and {}",
+        spec_path.display(),
+        cluster.name,
+        count(images, "image"),
+        count(pools, "pool"),
+        count(hosts, "host"),
+    ))
 }

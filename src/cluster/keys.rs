@@ -30,11 +30,13 @@ const SSH_TYPES: [(&str, usize); 7] = [
     ("sk-ecdsa-sha2-nistp256@openssh.com", 3),
 ];
 
+pub fn holds_private_key(text: &str) -> bool {
+    let marks = ["PRIVATE KEY", "AGE-SECRET-KEY-", "PuTTY-User-Key"];
+    marks.iter().any(|mark| text.contains(mark))
+}
+
 fn refuse_private(text: &str) -> Result<(), Invalid> {
-    if ["PRIVATE KEY", "AGE-SECRET-KEY-", "PuTTY-User-Key"]
-        .iter()
-        .any(|mark| text.contains(mark))
-    {
+    if holds_private_key(text) {
         let remedy = "give its public half, and replace the key if it was ever shared";
         return Err(Invalid::new("this is a private key", remedy));
     }

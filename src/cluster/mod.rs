@@ -19,7 +19,7 @@ pub use kbuild_images::Arch;
 use serde::Serialize;
 
 pub use config::{Config, File, Mode, NodePath, Origin, Owner, Sysctl, Unit, UnitName};
-pub use keys::{CacheKey, Recipient, SshKey};
+pub use keys::{CacheKey, Recipient, SshKey, holds_private_key};
 pub use network::{Address, Bastion, Cidr, DnsName, Endpoint};
 pub use node::{Effect, KubernetesVersion, Label, LabelValue, Role, Taint};
 pub use sources::{

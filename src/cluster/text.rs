@@ -18,6 +18,9 @@ impl Invalid {
 
     /// `text` is not `what`, which should be written as `form` says.
     pub fn not(text: &str, what: &str, form: impl Into<String>) -> Self {
+        if super::holds_private_key(text) {
+            return Self::new(format!("a private key is not {what}"), form);
+        }
         let shown: String = text.chars().take(80).collect();
         let cut = if shown.len() < text.len() { "…" } else { "" };
         Self::new(format!("{shown:?}{cut} is not {what}"), form)
@@ -37,7 +40,8 @@ impl Invalid {
 /// The one of `known` that `text` is most likely a slip for.
 pub fn nearest<'a>(text: &str, known: &[&'a str]) -> Option<&'a str> {
     let fold = |text: &str| text.to_lowercase().replace(['-', '_', ' '], "");
-    if text.len() > 128 {
+    // Past these sizes, many slips among many names would take quadratic time.
+    if text.len() > 128 || known.len() > 256 {
         return None;
     }
     let text = fold(text);

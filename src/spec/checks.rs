@@ -1,0 +1,249 @@
+//! The rules that span tables. Each runs on what was valid, and keeps quiet where a value that was
+//! refused might have satisfied it.
+
+use std::collections::HashMap;
+use std::net::IpAddr;
+
+use super::images::needs_version;
+use super::pools::{HostKeys, PoolKeys};
+use super::reader::{At, Place};
+use super::settings::{KubernetesKeys, Ranges};
+use crate::cluster::{Cidr, Endpoint, Host, Invalid, Role};
+
+const API_PORT: u16 = 6443;
+const SSH_PORT: u16 = 22;
+
+fn hosts_of<'p, 'd>(
+    pools: &'p [PoolKeys<'d>],
+    test: impl Fn(Role) -> bool,
+) -> Vec<&'p HostKeys<'d>> {
+    pools
+        .iter()
+        .filter(|pool| pool.is(&test))
+        .flat_map(|pool| &pool.hosts)
+        .collect()
+}
+
+/// The `role` key of the first pool that passes `test`.
+fn first_role<'p, 'd>(
+    pools: &'p [PoolKeys<'d>],
+    test: impl Fn(Role) -> bool,
+) -> Option<&'p At<'d, Role>> {
+    pools
+        .iter()
+        .filter_map(|pool| pool.role.as_ref())
+        .find(|role| test(role.value))
+}
+
+fn are_roles_known(pools: &[PoolKeys]) -> bool {
+    pools.iter().all(|pool| pool.role.is_some())
+}
+
+/// Each host is listed once, at an address that suits its role.
+pub fn hosts(pools: &[PoolKeys], ranges: &Ranges) {
+    let (mut names, mut addresses) = (HashMap::new(), HashMap::new());
+    for (pool, keys) in pools
+        .iter()
+        .flat_map(|pool| pool.hosts.iter().map(move |keys| (pool, keys)))
+    {
+        let Some(At {
+            value:
+                Host {
+                    name,
+                    address,
+                    port,
+                },
+            place,
+        }) = &keys.host
+        else {
+            continue;
+        };
+        if let Some(first) = names.insert(name, &keys.name_place) {
+            let cause = format!("the host {name} is listed twice, also as {first}");
+            keys.name_place
+                .refuse(cause, "give each host one pool, and a name of its own");
+        }
+        if let Some(first) = addresses.insert((address, port.unwrap_or(SSH_PORT)), place) {
+            let cause = format!("{address} is listed twice, also for {first}");
+            place.refuse(cause, "give each host its own address, or its own ssh port");
+        }
+        match (address.ip(), &ranges.nodes) {
+            (None, _) if pool.is(Role::is_kubernetes) => {
+                let cause =
+                    format!("{address} is a DNS name, but a Kubernetes host needs an IP address");
+                place.refuse(cause, "give the address at which the other nodes reach it");
+            }
+            // A bastion is reached from outside, and a loopback address is a forwarded port.
+            (Some(ip), _) if ip.is_loopback() || pool.is(|role| role == Role::Bastion) => {}
+            (Some(ip), Some(nodes)) if !nodes.value.contains(ip) => {
+                let cause = format!("{ip} is outside the node range {}", nodes.value);
+                place.refuse(
+                    cause,
+                    format!("correct the address, or widen {}", nodes.place),
+                );
+            }
+            _ => {}
+        }
+    }
+}
+
+/// The roles add up to a cluster.
+pub fn roles(pools: &[PoolKeys], keys: &KubernetesKeys) {
+    let Some(first) = first_role(pools, Role::is_kubernetes) else {
+        return;
+    };
+    let what = format!("the role {}", first.value);
+    if !keys.has_version {
+        first
+            .place
+            .refuse_for_want_of("cluster.kubernetes", needs_version(&what));
+    }
+    if !are_roles_known(pools) {
+        return;
+    }
+    let Some(control) = first_role(pools, |role| role == Role::ControlPlane) else {
+        let remedy = "add a pool with `role = \"control-plane\"`, or use `role = \"plain\"`";
+        return first
+            .place
+            .refuse(format!("{what} needs a control plane"), remedy);
+    };
+    let etcd = first_role(pools, |role| role == Role::Etcd).unwrap_or(control);
+    let count = |wanted: &At<Role>| hosts_of(pools, |role| role == wanted.value).len();
+    let members = count(etcd);
+    if members > 0 && members.is_multiple_of(2) {
+        let cause = format!(
+            "{members} etcd members survive no more failures than {}",
+            members - 1
+        );
+        etcd.place
+            .warn(cause, format!("use an odd number of {} hosts", etcd.value));
+    }
+    let empty = [control, etcd].into_iter().find(|role| count(role) == 0);
+    if let Some(role) = empty.filter(|_| !hosts_of(pools, Role::is_kubernetes).is_empty()) {
+        let cause = format!("the cluster cannot start without any {} host", role.value);
+        role.place.warn(cause, "add one to `hosts`");
+    }
+}
+
+/// The endpoint as given, or else that of the only control-plane host.
+pub fn endpoint(pools: &[PoolKeys], keys: &KubernetesKeys) -> Option<Endpoint> {
+    if keys.has_endpoint {
+        return keys
+            .endpoint
+            .as_ref()
+            .map(|endpoint| endpoint.value.clone());
+    }
+    let control = hosts_of(pools, |role| role == Role::ControlPlane);
+    if let [only] = control[..] {
+        let host = only.host.as_ref()?.value.address.clone();
+        return Some(Endpoint {
+            host,
+            port: API_PORT,
+        });
+    }
+    let has_control = first_role(pools, |role| role == Role::ControlPlane).is_some();
+    if has_control && !hosts_of(pools, Role::is_kubernetes).is_empty() {
+        let invalid = Invalid::new(
+            format!(
+                "`endpoint` is missing, and there are {} control-plane hosts, not one",
+                control.len()
+            ),
+            format!(
+                "add `endpoint = \"https://ADDRESS:{API_PORT}\"`, where all nodes reach the API"
+            ),
+        );
+        keys.place.refuse_for_want_of("cluster.endpoint", invalid);
+    }
+    None
+}
+
+/// The ranges are apart from each other and from the hosts, and are large enough.
+pub fn ranges(pools: &[PoolKeys], keys: &KubernetesKeys, ranges: &Ranges) {
+    // Without Kubernetes the default ranges are not in use, and must get in nobody's way.
+    let is_used = |range: &&At<Cidr>| keys.has_version || !range.place.is_default();
+    let (pods, services) = (
+        ranges.pods.as_ref().filter(is_used),
+        ranges.services.as_ref().filter(is_used),
+    );
+    let nodes = ranges.nodes.as_ref();
+    for (one, other) in [(pods, nodes), (services, nodes), (services, pods)] {
+        if let Some((one, other)) = one
+            .zip(other)
+            .filter(|(one, other)| one.value.overlaps(other.value))
+        {
+            let (one, other) = if one.place.is_default() {
+                (other, one)
+            } else {
+                (one, other)
+            };
+            let cause = format!("{} overlaps {}", one.value, describe(other));
+            one.place
+                .refuse(cause, "choose ranges that share no address");
+        }
+    }
+    let keep_out = |ip: IpAddr, place: &Place| {
+        let is_told = nodes.is_some_and(|nodes| nodes.value.contains(ip));
+        if let Some(range) = pods
+            .into_iter()
+            .chain(services)
+            .find(|range| range.value.contains(ip) && !is_told)
+        {
+            place.refuse(
+                format!("{ip} is inside {}", describe(range)),
+                "choose a range that holds no machine",
+            );
+        }
+    };
+    for host in hosts_of(pools, Role::is_kubernetes)
+        .iter()
+        .filter_map(|keys| keys.host.as_ref())
+    {
+        host.value
+            .address
+            .ip()
+            .inspect(|ip| keep_out(*ip, &host.place));
+    }
+    if let Some(endpoint) = &keys.endpoint {
+        endpoint
+            .value
+            .host
+            .ip()
+            .inspect(|ip| keep_out(*ip, &endpoint.place));
+    }
+    if let Some(pods) = pods {
+        pod_capacity(pods, hosts_of(pools, Role::is_node).len());
+    }
+    if let Some(At { value, place }) = services {
+        if value.nth(15).is_none() {
+            place.refuse(
+                format!("{value} is too small for a cluster's Services"),
+                "give it 16 addresses or more",
+            );
+        }
+        if let Some(pods) = pods.filter(|pods| pods.value.is_ipv4() != value.is_ipv4()) {
+            let cause = format!("{value} is of another IP version than {}", describe(pods));
+            place.refuse(cause, "make both IPv4, or both IPv6");
+        }
+    }
+}
+
+fn describe(At { value, place }: &At<Cidr>) -> String {
+    if place.is_default() {
+        format!("{value}, the default of `{}`", place.key())
+    } else {
+        format!("{value} of {place}")
+    }
+}
+
+fn pod_capacity(At { value, place }: &At<Cidr>, nodes: usize) {
+    let per_node: u32 = if value.is_ipv4() { 24 } else { 64 };
+    let longest = per_node.saturating_sub(nodes.next_power_of_two().ilog2());
+    if u32::from(value.net().prefix_len()) > longest {
+        let cause =
+            format!("{value} is too small for {nodes} nodes, which take a /{per_node} each");
+        place.refuse(
+            cause,
+            format!("set `network.pods` to a /{longest} or a wider range"),
+        );
+    }
+}

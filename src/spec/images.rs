@@ -1,0 +1,192 @@
+//! `[images.NAME]`, and the `[repositories.NAME]` that they draw on.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::reader::{At, Table};
+use super::settings::without_repeats;
+use super::{Files, config};
+use crate::cluster::{Arch, Image, Invalid, Name, Package, Repository, Size, Suite};
+
+pub const KUBERNETES_RECIPE: &str = "kubernetes";
+
+/// Tables that others refer to by name. One that was refused keeps its name, so that its mistake
+/// is not reported again at each reference.
+pub struct Named<'d, T> {
+    key: &'static str,
+    names: Vec<&'d str>,
+    tables: BTreeMap<&'d str, Option<(Name, T)>>,
+}
+
+impl<'d, T> Named<'d, T> {
+    /// `read` is given the table's name, if that is valid.
+    fn read(
+        spec: &mut Table<'d>,
+        key: &'static str,
+        mut read: impl FnMut(&mut Table<'d>, Option<Name>) -> Option<T>,
+    ) -> Self {
+        let mut tables = BTreeMap::new();
+        for field in spec.entries(key) {
+            let name = field.read_name();
+            let value = field.table(|table| read(table, name.clone())).flatten();
+            tables.insert(field.name, name.zip(value));
+        }
+        Self {
+            key,
+            names: tables.keys().copied().collect(),
+            tables,
+        }
+    }
+
+    pub fn look_up(&self, name: &At<&str>) -> Option<&(Name, T)> {
+        if !self.tables.contains_key(name.value) {
+            let what = format!("among the spec's {}", self.key);
+            name.place
+                .refuse_for_want_of(self.key, Invalid::unknown(name.value, &what, &self.names));
+        }
+        self.tables.get(name.value)?.as_ref()
+    }
+
+    pub fn finish(self) -> BTreeMap<Name, T> {
+        self.tables.into_values().flatten().collect()
+    }
+}
+
+pub fn repositories<'d>(spec: &mut Table<'d>, files: &dyn Files) -> Named<'d, Repository> {
+    Named::read(spec, "repositories", |table, _| {
+        let url = table.required("url", "\"https://apt.example.com/debian\"");
+        let suite = table.required("suite", "\"trixie\"");
+        let components = components(table, suite.as_ref());
+        let key = table.required("key", "\"keys/example.asc\"");
+        let key = key.and_then(|path| config::source_bytes(path, files));
+        Some(Repository {
+            url: url?,
+            suite: suite?,
+            components,
+            key: key?,
+        })
+    })
+}
+
+fn components(table: &mut Table, suite: Option<&Suite>) -> Vec<String> {
+    let given: Vec<At<&str>> = table.or_default("components");
+    if suite.is_some_and(Suite::is_flat) {
+        if let Some(first) = given.first() {
+            let remedy = "remove `components`, or the final `/` of `suite`";
+            first
+                .place
+                .refuse("a flat repository has no components", remedy);
+        }
+        return Vec::new();
+    }
+    if given.is_empty() {
+        return vec!["main".to_owned()];
+    }
+    let check = |At { value, place }: At<&str>| {
+        let invalid = |_| {
+            Invalid::not(
+                value,
+                "a component",
+                "give one word per item, such as \"main\"",
+            )
+        };
+        place.check(
+            value
+                .parse::<Suite>()
+                .map(|_| value.to_owned())
+                .map_err(invalid),
+        )
+    };
+    without_repeats(given.into_iter().filter_map(check).collect())
+}
+
+pub fn images<'d>(
+    spec: &mut Table<'d>,
+    repositories: &Named<Repository>,
+    has_kubernetes: bool,
+    files: &dyn Files,
+) -> Named<'d, Image> {
+    Named::read(spec, "images", |table, name| {
+        let base = table.or_default("base");
+        let recipes = recipes(table, has_kubernetes);
+        let packages = packages(table.or_default("packages"));
+        let repositories = chosen_repositories(table.optional("repositories"), repositories);
+        let arch = table.or("arch", Arch::Amd64);
+        let files = config::image_files(table, files);
+        let kernel_args = table.or_default("kernel_args");
+        let slot_size = table.or("slot_size", Size::DEFAULT_SLOT);
+        let disk_size = table
+            .optional("disk_size")
+            .map(|size| disk_size(size, slot_size));
+        Some(Image {
+            name: name?,
+            base,
+            recipes: recipes?,
+            packages,
+            repositories,
+            arch,
+            files,
+            kernel_args,
+            slot_size,
+            disk_size,
+        })
+    })
+}
+
+/// `None` if one was refused, since it may be the one that a pool needs.
+fn recipes(table: &mut Table, has_kubernetes: bool) -> Option<Vec<String>> {
+    let Some(field) = table.field("recipes") else {
+        return Some(Vec::new());
+    };
+    let known = crate::recipe::names();
+    let check = |At { value, place }: At<&str>| {
+        if !known.contains(&value) {
+            return place.error(Invalid::unknown(value, "a recipe", &known));
+        }
+        if value == KUBERNETES_RECIPE && !has_kubernetes {
+            place.refuse_for_want_of("cluster.kubernetes", needs_version("this recipe"));
+        }
+        Some(value.to_owned())
+    };
+    let checked: Vec<_> = field.read::<Vec<_>>()?.into_iter().map(check).collect();
+    checked
+        .into_iter()
+        .collect::<Option<_>>()
+        .map(without_repeats)
+}
+
+pub fn needs_version(what: &str) -> Invalid {
+    let remedy = "add a line such as `kubernetes = \"1.34\"` under `[cluster]`";
+    Invalid::new(format!("{what} needs `cluster.kubernetes`"), remedy)
+}
+
+fn packages(given: Vec<At<Package>>) -> Vec<Package> {
+    let mut by_name = BTreeMap::new();
+    for At { value, place } in given {
+        let first = by_name
+            .entry(value.name.clone())
+            .or_insert_with(|| value.clone());
+        if *first != value {
+            place.refuse(
+                format!("{value} is also listed as {first}"),
+                "keep one of the two",
+            );
+        }
+    }
+    by_name.into_values().collect()
+}
+
+fn chosen_repositories(given: Option<Vec<At<&str>>>, all: &Named<Repository>) -> BTreeSet<Name> {
+    let chosen: Vec<_> = match given {
+        Some(names) => names.iter().filter_map(|name| all.look_up(name)).collect(),
+        None => all.tables.values().flatten().collect(),
+    };
+    chosen.into_iter().map(|(name, _)| name.clone()).collect()
+}
+
+fn disk_size(At { value, place }: At<Size>, slot_size: Size) -> Size {
+    if value.bytes() <= 2 * slot_size.bytes() {
+        let cause = format!("{value} leaves no room beside two root slots of {slot_size}");
+        place.refuse(cause, "raise `disk_size`, or lower `slot_size`");
+    }
+    value
+}

@@ -1,0 +1,170 @@
+//! `[pools.NAME]`.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::config::{self, Target};
+use super::images::{KUBERNETES_RECIPE, Named};
+use super::reader::{At, Field, Place, Table};
+use super::{Files, values};
+use crate::cluster::{
+    Config, Host, Image, Invalid, Label, LabelValue, Name, Pool, Role, Ssh, Taint,
+};
+
+/// As much of a pool as was valid, so that the checks across pools can still run.
+pub struct PoolKeys<'d> {
+    pub role: Option<At<'d, Role>>,
+    pub hosts: Vec<HostKeys<'d>>,
+    name: Option<Name>,
+    image: Option<Name>,
+    labels: BTreeMap<Label, LabelValue>,
+    taints: BTreeSet<Taint>,
+    config: Config,
+}
+
+pub struct HostKeys<'d> {
+    pub name_place: Place<'d>,
+    /// Placed at its address; absent if it was refused.
+    pub host: Option<At<'d, Host>>,
+}
+
+impl PoolKeys<'_> {
+    pub fn is(&self, test: impl FnOnce(Role) -> bool) -> bool {
+        self.role.as_ref().is_some_and(|role| test(role.value))
+    }
+
+    pub fn finish(self) -> Option<(Name, Pool)> {
+        let Self {
+            role,
+            hosts,
+            name,
+            image,
+            labels,
+            taints,
+            config,
+        } = self;
+        let (name, role) = (name?, role?.value);
+        let hosts = hosts.into_iter().filter_map(|keys| keys.host);
+        let hosts = hosts
+            .map(|host| (host.value.name.clone(), host.value))
+            .collect();
+        Some((
+            name.clone(),
+            Pool {
+                name,
+                role,
+                image,
+                hosts,
+                labels,
+                taints,
+                config,
+            },
+        ))
+    }
+}
+
+/// In the order of the text.
+pub fn pools<'d>(
+    spec: &mut Table<'d>,
+    images: &Named<Image>,
+    ssh: &Ssh,
+    files: &dyn Files,
+) -> Vec<PoolKeys<'d>> {
+    let read = |field: &Field<'d>| {
+        field.table(|table| {
+            let role: Option<At<Role>> = table.required("role", "\"worker\"");
+            let known_role = role.as_ref().map(|role| role.value);
+            let target = if table.has("image") {
+                Target::ImageHost
+            } else {
+                Target::OtherHost
+            };
+            let pool = PoolKeys {
+                name: field.read_name(),
+                role,
+                image: table
+                    .optional("image")
+                    .and_then(|name| image(&name, images, known_role)),
+                hosts: table
+                    .entries("hosts")
+                    .iter()
+                    .map(|field| host(field, ssh))
+                    .collect(),
+                labels: table.map("labels", Field::read),
+                taints: taints(table.or_default("taints")),
+                config: config::config(table, target, files),
+            };
+            let marks_nodes = !pool.labels.is_empty() || !pool.taints.is_empty();
+            if let Some(role) = known_role.filter(|role| marks_nodes && !role.is_node()) {
+                let cause =
+                    format!("labels and taints do nothing here: {role} hosts run no kubelet");
+                table.place.warn(cause, "remove them, or change the role");
+            }
+            pool
+        })
+    };
+    spec.entries("pools").iter().filter_map(read).collect()
+}
+
+fn image(name: &At<&str>, images: &Named<Image>, role: Option<Role>) -> Option<Name> {
+    let (found, image) = images.look_up(name)?;
+    let has_recipe = image
+        .recipes
+        .iter()
+        .any(|recipe| recipe == KUBERNETES_RECIPE);
+    if let Some(role) = role.filter(|role| role.is_kubernetes() && !has_recipe) {
+        let invalid = Invalid::new(
+            format!("the role {role} needs Kubernetes, which the image {found} lacks"),
+            format!("add `recipes = [\"{KUBERNETES_RECIPE}\"]` under `[images.{found}]`"),
+        );
+        name.place
+            .refuse_for_want_of(&format!("images.{found}.recipes"), invalid);
+    }
+    Some(found.clone())
+}
+
+fn host<'d>(field: &Field<'d>, ssh: &Ssh) -> HostKeys<'d> {
+    let name = field.read_name();
+    let in_table = field.value.is_table().then(|| {
+        field.table(|table| {
+            let address = table.required("address", "\"192.0.2.10\"");
+            (address, table.field("port").and_then(values::port))
+        })
+    });
+    let (address, port) = in_table.flatten().unwrap_or_else(|| (field.read(), None));
+    let host = name.zip(address).map(
+        |(
+            name,
+            At {
+                value: address,
+                place,
+            },
+        )| {
+            At {
+                value: Host {
+                    name,
+                    address,
+                    port: port.or(ssh.port),
+                },
+                place,
+            }
+        },
+    );
+    HostKeys {
+        name_place: field.name_place.clone(),
+        host,
+    }
+}
+
+fn taints(given: Vec<At<Taint>>) -> BTreeSet<Taint> {
+    let mut distinct = BTreeMap::new();
+    for At { value, place } in given {
+        let first = distinct
+            .entry((value.key.clone(), value.effect))
+            .or_insert_with(|| value.clone());
+        if *first != value {
+            let cause = format!("\"{value}\" has the same key and effect as \"{first}\"");
+            place.refuse(cause, "keep one of the two");
+        }
+    }
+    distinct.into_values().collect()
+}
