@@ -4,3 +4,8 @@ mod glob;
 pub mod initrd;
 pub mod modules;
 pub mod uki;
+
+#[cfg(test)]
+pub(crate) mod testing;
+#[cfg(test)]
+mod tests;

@@ -10,6 +10,8 @@
 
 mod fat;
 mod gpt;
+#[cfg(test)]
+mod tests;
 
 use anyhow::{Result, ensure};
 use kbuild_store::{Pieces, Store};

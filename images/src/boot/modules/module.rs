@@ -7,6 +7,7 @@ use object::read::elf::ElfFile64;
 use object::{Endianness, Object, ObjectSection, ObjectSymbol};
 use serde::{Deserialize, Serialize};
 
+use crate::deb;
 use crate::tree::split;
 
 const MAX_SIZE: u64 = 512 << 20;
@@ -89,12 +90,7 @@ impl Module {
 }
 
 fn decompress(path: &str, file: &[u8]) -> Result<Vec<u8>> {
-    let decoder: Box<dyn Read> = match path.rsplit('.').next() {
-        Some("xz") => Box::new(liblzma::bufread::XzDecoder::new(file)),
-        Some("zst") => Box::new(zstd::Decoder::with_buffer(file)?),
-        Some("gz") => Box::new(flate2::bufread::GzDecoder::new(file)),
-        _ => Box::new(file),
-    };
+    let decoder = deb::decoder(path, file)?;
     let mut bytes = Vec::new();
     decoder.take(MAX_SIZE + 1).read_to_end(&mut bytes)?;
     ensure!(
