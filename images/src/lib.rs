@@ -11,6 +11,7 @@ pub mod deb;
 pub mod debian;
 pub mod disk;
 pub mod erofs;
+pub mod image;
 pub mod install;
 pub mod tree;
 pub mod verity;

@@ -1,23 +1,175 @@
+//! `kbuild images`.
+
+use std::collections::BTreeMap;
 use std::path::PathBuf;
 
-use anyhow::{Result, bail};
-use kbuild_store::Digest;
+use anyhow::{Context as _, Result};
+use kbuild_images::image::{self, Image as Disk};
+use kbuild_store::{Built, Digest, Graph, Unit};
 use serde::Serialize;
+use serde_json::json;
 
-use super::Context;
+use super::project::Project;
+use super::{Context, Exit, output};
+use crate::cluster::{Cluster, Image, Invalid};
+use crate::lock::{self, Lock};
 
+/// Build the node images, and print each pool's image ID
 #[derive(clap::Args)]
-pub struct Args {}
+pub struct Args {
+    /// The images to build [default: all]
+    #[arg(value_name = "NAME")]
+    names: Vec<String>,
+    /// Work out the IDs, and write no disk file
+    #[arg(long)]
+    ids_only: bool,
+}
 
 #[derive(Serialize)]
 pub(super) struct BuiltImage {
     pub name: String,
     pub id: Digest,
-    pub path: PathBuf,
+    /// The disk file, if one was asked for.
+    pub path: Option<PathBuf>,
     pub size: u64,
     pub cached: bool,
 }
 
-pub fn run(_: &Context, _: &Args) -> Result<()> {
-    bail!("kbuild images is not built yet")
+pub fn run(context: &Context, args: &Args) -> Result<()> {
+    let project = Project::load(context)?;
+    let names = select(&project.cluster, &args.names)?;
+    let images = build(context, &project, &context.graph()?, &names, !args.ids_only)?;
+    let pools: BTreeMap<&str, &BuiltImage> = (project.cluster.pools.values())
+        .filter_map(|pool| {
+            let image = images
+                .iter()
+                .find(|image| Some(&*image.name) == pool.image.as_deref())?;
+            Some((pool.name.as_str(), image))
+        })
+        .collect();
+    if context.globals.json {
+        let ids: BTreeMap<_, _> = pools.iter().map(|(pool, image)| (pool, image.id)).collect();
+        return output::json(&json!({ "images": images, "pools": ids }));
+    }
+    if images.is_empty() {
+        output::note("The spec has no image; add one with `[images.node]`.");
+    }
+    for image in &images {
+        let state = if image.cached { "cached" } else { "built" };
+        output::line(&format!("image/{}  {}  {state}", image.name, image.id))?;
+        if let Some(path) = &image.path {
+            output::line(&format!("  {}", path.display()))?;
+        }
+    }
+    let row = |(pool, image): (&&str, &&BuiltImage)| {
+        [pool.to_string(), image.name.clone(), image.id.to_string()]
+    };
+    if !pools.is_empty() {
+        let head = ["POOL", "IMAGE", "IMAGE ID"].map(String::from);
+        output::line("")?;
+        output::table(
+            &[head]
+                .into_iter()
+                .chain(pools.iter().map(row))
+                .collect::<Vec<_>>(),
+        )?;
+    }
+    Ok(())
+}
+
+/// Builds the images `names`, locking and downloading as far as they need it.
+pub(super) fn build(
+    context: &Context,
+    project: &Project,
+    graph: &Graph,
+    names: &[&str],
+    wants_file: bool,
+) -> Result<Vec<BuiltImage>> {
+    if names.is_empty() {
+        return Ok(Vec::new());
+    }
+    let options = lock::Options {
+        offline: context.globals.offline,
+        locked: context.globals.locked,
+        update: None,
+    };
+    let needs = crate::image::needs(&project.cluster)?;
+    let lock = lock::settle(graph, &project.dir, &project.cluster, &needs, &options)?;
+    let images = project.cluster.images.values();
+    // One at a time: each takes all cores, and the next finds their shared packages unpacked.
+    (images.filter(|image| names.contains(&image.name.as_str())))
+        .map(|image| {
+            let built = graph.repairing(|| {
+                let built = build_one(context, project, graph, &lock, image)?;
+                let path = wants_file.then(|| disk_file(graph, image, &built.value));
+                Ok((path.transpose()?, built))
+            });
+            let (path, built) =
+                built.with_context(|| format!("cannot build image/{}", image.name))?;
+            warn_of_scripts(context, image, &built.value.uncovered);
+            Ok(BuiltImage {
+                name: image.name.to_string(),
+                id: built.value.id,
+                path,
+                size: built.value.disk.size(),
+                cached: built.cached,
+            })
+        })
+        .collect()
+}
+
+fn select<'a>(cluster: &'a Cluster, asked: &'a [String]) -> Result<Vec<&'a str>, Exit> {
+    let known: Vec<&str> = cluster.images.keys().map(|name| name.as_str()).collect();
+    if asked.is_empty() {
+        return Ok(known);
+    }
+    let check = |name: &'a String| match name.strip_prefix("image/").unwrap_or(name) {
+        name if known.contains(&name) => Ok(name),
+        name => Err(Exit::WrongCall(
+            Invalid::unknown(name, "among the spec's images", &known).to_string(),
+        )),
+    };
+    asked.iter().map(check).collect()
+}
+
+fn build_one(
+    context: &Context,
+    project: &Project,
+    graph: &Graph,
+    lock: &Lock,
+    image: &Image,
+) -> Result<Built<Disk>> {
+    let (cluster, offline) = (&project.cluster, context.globals.offline);
+    image::build(graph, &crate::image::request(image, lock)?, || {
+        lock::fetch_agent(graph, &project.dir, cluster, lock, image.arch, offline)?;
+        let packages: Vec<_> = lock.packages(&image.name)?.iter().collect();
+        let debs = lock::fetch_packages(graph, cluster, &packages, offline)?;
+        Ok(packages
+            .iter()
+            .map(|package| package.name.as_str())
+            .zip(debs)
+            .collect())
+    })
+}
+
+fn disk_file(graph: &Graph, image: &Image, built: &Disk) -> Result<PathBuf> {
+    let (store, name) = (graph.store(), format!("{}.raw", built.id));
+    if let Some(path) = store.find_file(&name, built.disk.size()) {
+        return Ok(path);
+    }
+    let label = format!("Writing the disk of image/{}", image.name);
+    let _task = graph.progress().task(&label, 0, Unit::Items);
+    let disk = built.disk.open(store)?;
+    Ok(store.make_file(&name, |file, path| disk.write_to(file, path))?)
+}
+
+fn warn_of_scripts(context: &Context, image: &Image, packages: &[String]) {
+    if !packages.is_empty() {
+        context.progress().warn(&format!(
+            "image/{0}: no recipe covers the install scripts of {1}. Their files are in place, but \
+             what the scripts would set up is not; add that under images.{0}.files",
+            image.name,
+            packages.join(", "),
+        ));
+    }
 }

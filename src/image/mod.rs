@@ -1,1 +1,167 @@
+//! From the model's images, their recipes and the lock to what the image builder is asked for.
 
+use std::collections::{BTreeMap, BTreeSet};
+
+use anyhow::{Context, Result};
+use kbuild_images::image::{Initrd, Request};
+use kbuild_images::install::{self, AccountIds, Edits, Entry, Setup, Source, pattern};
+use kbuild_store::{Blob, Graph};
+
+use crate::cluster::{Cluster, Image};
+use crate::lock::{ImageNeeds, Lock, Needs};
+use crate::recipe::{self, Recipe};
+
+const AGENT_PATH: &str = "/usr/bin/kbuild-agent";
+
+/// What the lock must hold for the cluster's images.
+pub fn needs(cluster: &Cluster) -> Result<Needs> {
+    let mut images = BTreeMap::new();
+    for (name, image) in &cluster.images {
+        let needs = ImageNeeds {
+            base: image.base.to_string(),
+            arch: image.arch,
+            packages: packages(image, &recipe::in_order(&image.recipes)?),
+            repositories: image.repositories.iter().map(ToString::to_string).collect(),
+        };
+        images.insert(name.to_string(), needs);
+    }
+    Ok(Needs { images })
+}
+
+/// Adds the accounts of the image `name` to `ids`. `names` are all its packages, and `debs` those
+/// that may declare accounts.
+pub fn pin_accounts(
+    graph: &Graph,
+    cluster: &Cluster,
+    name: &str,
+    names: &[&str],
+    debs: &[(&str, Blob)],
+    ids: &mut AccountIds,
+) -> Result<()> {
+    let image = cluster
+        .images
+        .get(name)
+        .with_context(|| format!("there is no image {name}"))?;
+    let setup = setup(&recipe::in_order(&image.recipes)?, ids.clone());
+    let packages = install::unpack_all(graph, debs, &setup.drop)?;
+    *ids = install::pin_accounts(graph, names, &packages, &setup)?;
+    Ok(())
+}
+
+pub fn request(image: &Image, lock: &Lock) -> Result<Request> {
+    let recipes = recipe::in_order(&image.recipes)?;
+    let mut setup = setup(&recipes, lock.accounts.clone());
+    setup.edits.push(own_files(image, lock.agent(image.arch)?));
+
+    let mut initrd = Initrd::default();
+    for recipe in &recipes {
+        initrd.extend(&recipe.initrd);
+    }
+    let wants = recipes
+        .iter()
+        .flat_map(|recipe| recipe.wants_for(image.arch));
+    let kernel_args = wants
+        .flat_map(|wants| &wants.kernel_args)
+        .chain(&image.kernel_args);
+    let packages = lock.packages(&image.name)?.iter();
+    Ok(Request {
+        name: image.name.to_string(),
+        arch: image.arch,
+        packages: packages
+            .map(|p| (p.name.clone(), p.sha256.to_string()))
+            .collect(),
+        setup,
+        initrd,
+        kernel_args: kernel_args.map(ToString::to_string).collect(),
+        slot_size: image.slot_size.bytes(),
+        disk_size: image.disk_size.map(|size| size.bytes()),
+    })
+}
+
+fn packages(image: &Image, recipes: &[&Recipe]) -> Vec<String> {
+    let wants = || {
+        recipes
+            .iter()
+            .flat_map(|recipe| recipe.wants_for(image.arch))
+    };
+    // By name, so that the spec's `NAME=VERSION` stands in for a recipe's `NAME`.
+    let asked: BTreeMap<_, _> = (wants().flat_map(|wants| &wants.packages))
+        .chain(&image.packages)
+        .map(|package| (&package.name, package))
+        .collect();
+    let is_asked = |other: &String| asked.keys().any(|name| pattern::matches(other, name));
+    let defaults = (wants().flat_map(|wants| &wants.packages_unless))
+        .filter(|(name, others)| !is_asked(name) && !others.iter().any(is_asked))
+        .map(|(name, _)| name.clone());
+    let all: BTreeSet<String> = asked
+        .values()
+        .map(ToString::to_string)
+        .chain(defaults)
+        .collect();
+    all.into_iter().collect()
+}
+
+fn setup(recipes: &[&Recipe], account_ids: AccountIds) -> Setup {
+    Setup {
+        drop: recipes
+            .iter()
+            .flat_map(|recipe| recipe.drop.clone())
+            .collect(),
+        stand_ins: recipes
+            .iter()
+            .flat_map(|recipe| recipe.stand_ins.clone())
+            .collect(),
+        edits: recipes.iter().map(|recipe| recipe.edits.clone()).collect(),
+        account_ids,
+    }
+}
+
+/// The agent, and the spec's own files, which come last and so replace any other.
+fn own_files(image: &Image, agent: Blob) -> Edits {
+    let files = image.files.iter().map(|(path, file)| {
+        let entry = Entry {
+            owner: Some((file.owner.user.to_string(), file.owner.group.to_string())),
+            ..Entry::new(Source::Bytes(file.content.clone()), file.mode.bits() as u16)
+        };
+        (path.to_string(), entry)
+    });
+    let agent = (
+        AGENT_PATH.to_owned(),
+        Entry::new(Source::Object(agent), 0o755),
+    );
+    Edits {
+        entries: [agent].into_iter().chain(files).collect(),
+        ..Edits::default()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn packages_of(keys: &str) -> Vec<String> {
+        let spec = format!("cluster.name = 'a'\n[images.node]\n{keys}");
+        let no_files = |_: &std::path::Path| unreachable!();
+        let cluster = crate::spec::parse("spec", spec.as_bytes(), &no_files)
+            .value
+            .unwrap();
+        needs(&cluster).unwrap().images["node"].packages.clone()
+    }
+
+    #[test]
+    fn a_specs_own_kernel_or_time_daemon_replaces_the_default() {
+        let has = |packages: &[String], name: &str| packages.iter().any(|known| known == name);
+        let plain = packages_of("");
+        assert!(has(&plain, "linux-image-cloud-amd64") && has(&plain, "systemd-timesyncd"));
+        assert!(has(
+            &packages_of("arch = 'arm64'"),
+            "linux-image-cloud-arm64"
+        ));
+
+        let own = packages_of("packages = ['linux-image-amd64', 'chrony', 'sudo=1.9']");
+        assert!(has(&own, "linux-image-amd64") && has(&own, "sudo=1.9"));
+        for replaced in ["linux-image-cloud-amd64", "systemd-timesyncd", "sudo"] {
+            assert!(!has(&own, replaced), "{replaced}");
+        }
+    }
+}

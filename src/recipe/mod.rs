@@ -1,4 +1,114 @@
+//! Recipes: named, reusable parts of an image, written in TOML. The built-in ones are embedded.
+
+mod read;
+
+use std::collections::BTreeMap;
+use std::path::Path;
+use std::sync::{Arc, LazyLock};
+
+use anyhow::{Context, Result, ensure};
+use kbuild_images::Arch;
+use kbuild_images::image::Initrd;
+use kbuild_images::install::Edits;
+
+use crate::cluster::{Invalid, KernelArg, Package};
+
+/// Part of every image.
+const BASE: &str = "base";
+
+macro_rules! embed {
+    ($($path:literal),+ $(,)?) => {
+        &[$(($path, include_bytes!(concat!("../../recipes/", $path)))),+]
+    };
+}
+
+const EMBEDDED: &[(&str, &[u8])] = embed![
+    "base.toml",
+    "base/mount-state",
+    "base/mount-var",
+    "debian-scripts.toml",
+    "kubernetes.toml",
+];
+
+#[derive(Clone, Debug, Default)]
+pub struct Recipe {
+    /// Recipes that are applied before this one.
+    pub needs: Vec<String>,
+    pub wants: Wants,
+    pub wants_by_arch: BTreeMap<Arch, Wants>,
+    /// Patterns of paths that are left out of packages.
+    pub drop: Vec<String>,
+    pub edits: Edits,
+    pub initrd: Initrd,
+    /// In place of maintainer scripts, by patterns of package names.
+    pub stand_ins: BTreeMap<String, Edits>,
+}
+
+/// The part of a recipe that can differ by architecture.
+#[derive(Clone, Debug, Default)]
+pub struct Wants {
+    pub packages: Vec<Package>,
+    /// Packages that give way to any other that matches one of their patterns.
+    pub packages_unless: BTreeMap<String, Vec<String>>,
+    pub kernel_args: Vec<KernelArg>,
+}
+
+impl Recipe {
+    pub fn wants_for(&self, arch: Arch) -> impl Iterator<Item = &Wants> {
+        [&self.wants]
+            .into_iter()
+            .chain(self.wants_by_arch.get(&arch))
+    }
+}
+
 /// The recipes that a spec may name.
 pub fn names() -> Vec<&'static str> {
     vec!["kubernetes"]
+}
+
+/// The base recipe and the `chosen` ones, each once and after those that it needs.
+pub fn in_order(chosen: &[String]) -> Result<Vec<&'static Recipe>> {
+    fn visit<'a>(name: &'a str, depth: usize, order: &mut Vec<&'a str>) -> Result<()> {
+        let recipe = BUILT_IN
+            .get(name)
+            .with_context(|| format!("there is no recipe {name}"))?;
+        ensure!(depth <= BUILT_IN.len(), "the recipe {name} needs itself");
+        if !order.contains(&name) {
+            (recipe.needs.iter()).try_for_each(|needed| visit(needed, depth + 1, order))?;
+            order.push(name);
+        }
+        Ok(())
+    }
+    let mut order = Vec::new();
+    for name in [BASE].into_iter().chain(chosen.iter().map(String::as_str)) {
+        visit(name, 0, &mut order)?;
+    }
+    Ok(order.into_iter().map(|name| &BUILT_IN[name]).collect())
+}
+
+static BUILT_IN: LazyLock<BTreeMap<&str, Recipe>> = LazyLock::new(|| {
+    let recipes = EMBEDDED.iter().filter_map(|(path, bytes)| {
+        let name = path.strip_suffix(".toml")?;
+        let checked = read::parse(path, bytes, &embedded_file);
+        let broken = || panic!("a built-in recipe is invalid: {:?}", checked.diagnostics);
+        Some((name, checked.value.unwrap_or_else(broken)))
+    });
+    recipes.collect()
+});
+
+fn embedded_file(path: &Path) -> Result<Arc<[u8]>, Invalid> {
+    let found = EMBEDDED.iter().find(|(name, _)| Path::new(name) == path);
+    let missing = || Invalid::new("it is not embedded", "add it to the list");
+    found
+        .map(|(_, bytes)| Arc::from(*bytes))
+        .ok_or_else(missing)
+}
+
+#[test]
+fn built_in_recipes_are_valid_and_come_after_their_needs() {
+    let all: Vec<String> = names().into_iter().map(String::from).collect();
+    let order = in_order(&all).unwrap();
+    assert_eq!(order.len(), BUILT_IN.len());
+    assert!(std::ptr::eq(order[0], &BUILT_IN["debian-scripts"]));
+    assert!(std::ptr::eq(order[1], &BUILT_IN[BASE]));
 }

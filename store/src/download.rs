@@ -293,7 +293,10 @@ impl<'a> Downloader<'a> {
         };
         match expected {
             Some(Checksum { size, .. }) if found.size < size => {
-                let cause = format!("it is damaged: it ends after {} of {size} bytes", found.size);
+                let cause = format!(
+                    "it is damaged: it ends after {} of {size} bytes",
+                    found.size
+                );
                 Err(Failure::cut(address, cause))
             }
             Some(Checksum { sha256, .. }) if found.sha256 != sha256 => {

@@ -73,7 +73,12 @@ impl Accounts {
         }
         lines.retain(|words| !words.is_empty());
         // Groups before the users in them, and users before their memberships.
-        lines.sort_by_key(|words| ["g", "u", "u!"].iter().position(|kind| *kind == words[0]).unwrap_or(3));
+        lines.sort_by_key(|words| {
+            ["g", "u", "u!"]
+                .iter()
+                .position(|kind| *kind == words[0])
+                .unwrap_or(3)
+        });
         for words in lines {
             accounts
                 .declare(&words)
@@ -102,7 +107,13 @@ impl Accounts {
     /// Writes the four account files. No account has a password.
     pub fn write(&self, tree: &mut Tree) -> Result<()> {
         let [mut passwd, mut shadow, mut group, mut gshadow] = [const { String::new() }; 4];
-        for User { name, uid, gid, details } in &self.users {
+        for User {
+            name,
+            uid,
+            gid,
+            details,
+        } in &self.users
+        {
             passwd += &format!("{name}:x:{uid}:{gid}:{details}\n");
             shadow += &format!("{name}:*:::::::\n");
         }
@@ -143,7 +154,12 @@ impl Accounts {
     }
 
     fn declare(&mut self, words: &[String]) -> Result<()> {
-        let word = |index: usize| words.get(index).map(String::as_str).filter(|word| *word != "-");
+        let word = |index: usize| {
+            words
+                .get(index)
+                .map(String::as_str)
+                .filter(|word| *word != "-")
+        };
         if word(0) == Some("r") {
             return Ok(());
         }
@@ -153,7 +169,9 @@ impl Accounts {
             bail!("a colon may only stand between a user's number and its group");
         }
         match word(0) {
-            Some("g") => self.add_group(name, word(2).and_then(|id| id.parse().ok())).map(drop),
+            Some("g") => self
+                .add_group(name, word(2).and_then(|id| id.parse().ok()))
+                .map(drop),
             Some("u" | "u!") => {
                 let home = word(4).unwrap_or("/");
                 let shell = word(5).unwrap_or("/usr/sbin/nologin");
@@ -206,18 +224,28 @@ impl Accounts {
             None => self.pin(name, |ids| &mut ids.users)?,
         };
         let name = name.into();
-        self.users.push(User { name, uid, gid, details });
+        self.users.push(User {
+            name,
+            uid,
+            gid,
+            details,
+        });
         Ok(())
     }
 
     /// The pinned number, or else the first free one from where the name's hash points, so that
     /// even separate locks mostly agree. A user and a group of one name share their number.
-    fn pin(&mut self, name: &str, table: fn(&mut AccountIds) -> &mut BTreeMap<String, u32>) -> Result<u32> {
+    fn pin(
+        &mut self,
+        name: &str,
+        table: fn(&mut AccountIds) -> &mut BTreeMap<String, u32>,
+    ) -> Result<u32> {
         if let Some(id) = table(&mut self.ids).get(name) {
             return Ok(*id);
         }
         let is_taken = |id: u32| {
-            let pinned = (self.ids.users.iter().chain(&self.ids.groups)).map(|(name, id)| (name, *id));
+            let pinned =
+                (self.ids.users.iter().chain(&self.ids.groups)).map(|(name, id)| (name, *id));
             let users = self.users.iter().map(|user| (&user.name, user.uid));
             let groups = self.groups.iter().map(|group| (&group.name, group.gid));
             (pinned.chain(users).chain(groups)).any(|(other, used)| used == id && other != name)
@@ -225,7 +253,9 @@ impl Accounts {
         let [low, high, ..] = *Digest::of(name.as_bytes()).as_bytes();
         let start = usize::from(u16::from_le_bytes([low, high])) % DYNAMIC_IDS.len();
         let mut candidates = DYNAMIC_IDS.cycle().skip(start).take(DYNAMIC_IDS.len());
-        let id = candidates.find(|id| !is_taken(*id)).context("all system IDs are taken")?;
+        let id = candidates
+            .find(|id| !is_taken(*id))
+            .context("all system IDs are taken")?;
         table(&mut self.ids).insert(name.into(), id);
         Ok(id)
     }

@@ -45,7 +45,10 @@ impl Alternative {
     }
 }
 
-pub fn choose<'a>(tree: &mut Tree, candidates: impl Iterator<Item = &'a Alternative>) -> Result<()> {
+pub fn choose<'a>(
+    tree: &mut Tree,
+    candidates: impl Iterator<Item = &'a Alternative>,
+) -> Result<()> {
     let mut chosen: BTreeMap<&str, &Alternative> = BTreeMap::new();
     for candidate in candidates.filter(|candidate| tree.follow(&candidate.main.target).is_some()) {
         let best = chosen.entry(&candidate.main.name).or_insert(candidate);
@@ -54,7 +57,10 @@ pub fn choose<'a>(tree: &mut Tree, candidates: impl Iterator<Item = &'a Alternat
         }
     }
     for alternative in chosen.values() {
-        for link in [&alternative.main].into_iter().chain(&alternative.followers) {
+        for link in [&alternative.main]
+            .into_iter()
+            .chain(&alternative.followers)
+        {
             if tree.follow(&link.target).is_some() && tree.get(&link.path).is_none() {
                 let middle = format!("/etc/alternatives/{}", link.name);
                 tree.insert(&middle, Node::symlink(&link.target))?;

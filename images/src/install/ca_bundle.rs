@@ -29,8 +29,14 @@ pub fn build(tree: &mut Tree, reader: &ContentReader) -> Result<()> {
         let stem = stem.replace([' ', ','], "_").replace(['(', ')'], "=");
         made.push((format!("/etc/ssl/certs/{stem}.pem"), Node::symlink(path)));
     }
-    made.push(("/etc/ssl/certs/ca-certificates.crt".into(), Node::file(bundle, 0o644)));
-    made.push(("/etc/ca-certificates.conf".into(), Node::file(selection, 0o644)));
+    made.push((
+        "/etc/ssl/certs/ca-certificates.crt".into(),
+        Node::file(bundle, 0o644),
+    ));
+    made.push((
+        "/etc/ca-certificates.conf".into(),
+        Node::file(selection, 0o644),
+    ));
     for (path, node) in made {
         if tree.get(&path).is_none() {
             tree.insert(&path, node)?;

@@ -55,9 +55,14 @@ impl Edits {
             tree.remove(path);
         }
         for (path, entry) in &self.entries {
-            (entry.node(path, tree, graph, accounts))
-                .and_then(|node| tree.insert(path, node))
-                .with_context(|| format!("cannot put {path} in the image"))?;
+            let mut put = || {
+                let mut node = entry.node(path, tree, graph)?;
+                if let Some((user, group)) = &entry.owner {
+                    (node.uid, node.gid) = (accounts.uid(user)?, accounts.gid(group)?);
+                }
+                tree.insert(path, node)
+            };
+            put().with_context(|| format!("cannot put {path} in the image"))?;
         }
         for unit in &self.disable {
             units::disable(tree, unit);
@@ -66,7 +71,9 @@ impl Edits {
         for unit in &self.enable {
             units::enable(tree, &reader, Manager::System, unit)?;
         }
-        self.mask.iter().try_for_each(|unit| units::mask(tree, unit))
+        self.mask
+            .iter()
+            .try_for_each(|unit| units::mask(tree, unit))
     }
 }
 
@@ -79,7 +86,8 @@ impl Entry {
         }
     }
 
-    fn node(&self, path: &str, tree: &Tree, graph: &Graph, accounts: &Accounts) -> Result<Node> {
+    /// The node, but for a change of owner. Copies are taken from `tree`.
+    pub(crate) fn node(&self, path: &str, tree: &Tree, graph: &Graph) -> Result<Node> {
         let existing = |path: &str| {
             let node = tree.follow(path).cloned();
             node.with_context(|| format!("the image has no {path}"))
@@ -96,9 +104,6 @@ impl Entry {
         };
         if !matches!(node.kind, Kind::Symlink(_)) {
             node.mode = self.mode.unwrap_or(node.mode);
-        }
-        if let Some((user, group)) = &self.owner {
-            (node.uid, node.gid) = (accounts.uid(user)?, accounts.gid(group)?);
         }
         Ok(node)
     }

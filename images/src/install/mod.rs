@@ -10,7 +10,7 @@ mod edits;
 mod merge;
 mod package;
 mod pam;
-mod pattern;
+pub mod pattern;
 mod scripts;
 mod units;
 mod words;
@@ -79,12 +79,17 @@ pub fn pin_accounts(
 pub fn install(graph: &Graph, packages: &[Package], setup: &Setup) -> Result<Installed> {
     let reader = ContentReader::new(graph.store());
     let mut tree = merge::merge(packages)?;
-    let names: Vec<&str> = packages.iter().map(|package| package.name.as_str()).collect();
+    let names: Vec<&str> = packages
+        .iter()
+        .map(|package| package.name.as_str())
+        .collect();
     let declared = setup.declared_accounts(&names);
     let accounts = Accounts::gather(&tree, &reader, declared, &setup.account_ids)?;
     accounts.write(&mut tree)?;
 
-    let alternatives = packages.iter().flat_map(|package| &package.scripts.alternatives);
+    let alternatives = packages
+        .iter()
+        .flat_map(|package| &package.scripts.alternatives);
     alternatives::choose(&mut tree, alternatives)?;
     pam::configure(&mut tree, &reader)?;
     list_shells(&mut tree, &reader)?;
@@ -118,11 +123,16 @@ fn list_shells(tree: &mut Tree, reader: &ContentReader) -> Result<()> {
     if tree.get(TEMPLATE).is_none() {
         return Ok(());
     }
-    let fragments = tree.children("/usr/share/debianutils/shells.d").map(|(path, _)| path);
+    let fragments = tree
+        .children("/usr/share/debianutils/shells.d")
+        .map(|(path, _)| path);
     let mut lines: Vec<String> = Vec::new();
     for path in [TEMPLATE].into_iter().chain(fragments) {
         for line in read_text(tree, reader, path)?.lines() {
-            let real = line.starts_with('/').then(|| tree.locate(line)).transpose()?;
+            let real = line
+                .starts_with('/')
+                .then(|| tree.locate(line))
+                .transpose()?;
             for name in [line.to_owned()].into_iter().chain(real) {
                 if !lines.contains(&name) {
                     lines.push(name);

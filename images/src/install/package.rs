@@ -148,7 +148,10 @@ pub fn unpack(store: &Store, deb: impl Read, drop: &[String]) -> Result<Package>
 fn tree_path(bytes: &[u8]) -> Result<String> {
     let shown = String::from_utf8_lossy(bytes);
     let name = str::from_utf8(bytes).with_context(|| format!("the path {shown:?} is not UTF-8"))?;
-    let parts: Vec<&str> = name.split('/').filter(|part| !matches!(*part, "" | ".")).collect();
+    let parts: Vec<&str> = name
+        .split('/')
+        .filter(|part| !matches!(*part, "" | "."))
+        .collect();
     ensure!(
         !parts.contains(&".."),
         "the path {name:?} leaves the tree; the package is broken or hostile, so remove it from the spec"
@@ -175,5 +178,10 @@ fn field(control: &str, name: &str) -> String {
         key.eq_ignore_ascii_case(name).then_some(value)
     });
     let more = lines.take_while(|line| line.starts_with([' ', '\t']));
-    first.into_iter().chain(more).collect::<String>().trim().to_owned()
+    first
+        .into_iter()
+        .chain(more)
+        .collect::<String>()
+        .trim()
+        .to_owned()
 }

@@ -37,7 +37,10 @@ pub fn configure(tree: &mut Tree, reader: &ContentReader) -> Result<()> {
         let mut primary = stack(wanted.clone(), kind, "Primary");
         if primary.is_empty() {
             // Jumps over the template's pam_deny.
-            primary.push(format!("{}\t[default=1]\t\t\tpam_permit.so", kind.to_lowercase()));
+            primary.push(format!(
+                "{}\t[default=1]\t\t\tpam_permit.so",
+                kind.to_lowercase()
+            ));
         }
         let additional = stack(wanted, kind, "Additional");
         let mut text = String::new();
@@ -50,7 +53,10 @@ pub fn configure(tree: &mut Tree, reader: &ContentReader) -> Result<()> {
             };
             text.extend(lines.iter().flat_map(|line| [line, "\n"]));
         }
-        tree.insert(&format!("/etc/pam.d/common-{file}"), Node::file(text, 0o644))?;
+        tree.insert(
+            &format!("/etc/pam.d/common-{file}"),
+            Node::file(text, 0o644),
+        )?;
     }
     Ok(())
 }
@@ -59,7 +65,9 @@ pub fn configure(tree: &mut Tree, reader: &ContentReader) -> Result<()> {
 fn stack<'a>(profiles: impl Iterator<Item = &'a Profile>, kind: &str, block: &str) -> Vec<String> {
     let mut rules: Vec<&String> = Vec::new();
     for profile in profiles.filter(|profile| value(profile, &format!("{kind}-Type")) == block) {
-        let initial = profile.get(&format!("{kind}-Initial")).filter(|_| rules.is_empty());
+        let initial = profile
+            .get(&format!("{kind}-Initial"))
+            .filter(|_| rules.is_empty());
         rules.extend(initial.or(profile.get(kind)).into_iter().flatten());
     }
     (rules.iter().enumerate())
@@ -82,12 +90,18 @@ fn parse(text: &str) -> Profile {
             _ => line,
         };
         if !rest.trim().is_empty() {
-            profile.entry(key.into()).or_default().push(rest.trim().into());
+            profile
+                .entry(key.into())
+                .or_default()
+                .push(rest.trim().into());
         }
     }
     profile
 }
 
 fn value<'a>(profile: &'a Profile, key: &str) -> &'a str {
-    profile.get(key).and_then(|lines| lines.first()).map_or("", String::as_str)
+    profile
+        .get(key)
+        .and_then(|lines| lines.first())
+        .map_or("", String::as_str)
 }

@@ -5,7 +5,9 @@ pub fn matches(pattern: &str, text: &str) -> bool {
         return pattern == text;
     };
     let (middle, end) = tail.rsplit_once('*').unwrap_or(("", tail));
-    let between = text.strip_prefix(head).and_then(|rest| rest.strip_suffix(end));
+    let between = text
+        .strip_prefix(head)
+        .and_then(|rest| rest.strip_suffix(end));
     between
         .and_then(|text| {
             middle
@@ -17,7 +19,10 @@ pub fn matches(pattern: &str, text: &str) -> bool {
 
 #[test]
 fn stars_match_any_run() {
-    assert!(matches("/doc/*/changelog*.gz", "/doc/a/b/changelog.Debian.gz"));
+    assert!(matches(
+        "/doc/*/changelog*.gz",
+        "/doc/a/b/changelog.Debian.gz"
+    ));
     assert!(matches("linux-image-*", "linux-image-"));
     assert!(!matches("/doc/*/changelog*.gz", "/doc/changelog.gz"));
     assert!(!matches("a*a", "a"));

@@ -35,7 +35,8 @@ const COVERED_HELPERS: &[&str] = &[
 
 /// Words that change nothing by themselves.
 const INERT: &[&str] = &[
-    ":", "[", "case", "echo", "else", "esac", "exit", "fi", "ldconfig", "set", "test", "true", "ucfr",
+    ":", "[", "case", "echo", "else", "esac", "exit", "fi", "ldconfig", "set", "test", "true",
+    "ucfr",
 ];
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -115,17 +116,29 @@ impl Scripts {
             .collect();
         match (*program, operands.as_slice()) {
             ("update-alternatives", _) => self.alternatives.push(Alternative::parse(arguments)?),
-            ("ucf", [source, target]) => self.defaults.push((source.to_string(), target.to_string())),
+            ("ucf", [source, target]) => {
+                self.defaults.push((source.to_string(), target.to_string()))
+            }
             ("deb-systemd-helper", ["enable", unit]) => {
                 let is_user = arguments.contains(&"--user");
-                let manager = if is_user { units::Manager::User } else { units::Manager::System };
+                let manager = if is_user {
+                    units::Manager::User
+                } else {
+                    units::Manager::System
+                };
                 self.units.push((manager, unit.to_string()));
             }
             ("dpkg-divert", [.., from]) if !arguments.contains(&"--remove") => {
-                if arguments.iter().any(|word| word.starts_with("--list") || *word == "--truename") {
+                if arguments
+                    .iter()
+                    .any(|word| word.starts_with("--list") || *word == "--truename")
+                {
                     return None;
                 }
-                let to = arguments.iter().skip_while(|word| **word != "--divert").nth(1);
+                let to = arguments
+                    .iter()
+                    .skip_while(|word| **word != "--divert")
+                    .nth(1);
                 let to = to.map_or_else(|| format!("{from}.distrib"), |to| to.to_string());
                 self.diversions.push((from.to_string(), to));
             }
@@ -156,7 +169,8 @@ fn commands(words: &[String]) -> Vec<Vec<&str>> {
 
 fn writes_to_a_file(command: &[&str]) -> bool {
     let text = command.concat();
-    (text.split('>').skip(1)).any(|target| !target.starts_with('&') && !target.starts_with("/dev/null"))
+    (text.split('>').skip(1))
+        .any(|target| !target.starts_with('&') && !target.starts_with("/dev/null"))
 }
 
 #[cfg(test)]
@@ -169,12 +183,16 @@ mod tests {
 
     #[test]
     fn units_are_enabled_unless_debhelper_only_reenables_them() {
-        let script = section("dh_installsystemd", "deb-systemd-helper enable 'a.service' >/dev/null || true")
-            + &section(
-                "dh_installsystemd",
-                "if deb-systemd-helper debian-installed 'b.socket'; then\n deb-systemd-helper enable 'b.socket'\nfi",
-            )
-            + &section("dh_installsystemduser", "deb-systemd-helper --user enable 'c.socket'");
+        let script = section(
+            "dh_installsystemd",
+            "deb-systemd-helper enable 'a.service' >/dev/null || true",
+        ) + &section(
+            "dh_installsystemd",
+            "if deb-systemd-helper debian-installed 'b.socket'; then\n deb-systemd-helper enable 'b.socket'\nfi",
+        ) + &section(
+            "dh_installsystemduser",
+            "deb-systemd-helper --user enable 'c.socket'",
+        );
         let scripts = Scripts::read("", &script);
         assert!(scripts.is_understood);
         assert_eq!(
@@ -194,7 +212,10 @@ mod tests {
              update-alternatives \\\n --install /bin/nc nc /bin/nc.x 50\n ;;\n *) echo \"bad $1\" >&2; exit 1;;\nesac\n",
         );
         assert!(scripts.is_understood);
-        assert_eq!(scripts.diversions, [("/bin/a".into(), "/bin/a.real".into())]);
+        assert_eq!(
+            scripts.diversions,
+            [("/bin/a".into(), "/bin/a.real".into())]
+        );
         assert_eq!(scripts.defaults, [("/a".into(), "/b".into())]);
         assert_eq!(scripts.alternatives.len(), 1);
     }

@@ -32,7 +32,8 @@ fn tar_of(entries: &[&str]) -> Vec<u8> {
 
 fn deb(name: &str, control: &[&str], data: &[&str]) -> Vec<u8> {
     let mut fields = format!("./control = Package: {name}\n");
-    let (extra, scripts): (Vec<&str>, Vec<&str>) = control.iter().partition(|c| !c.starts_with("./"));
+    let (extra, scripts): (Vec<&str>, Vec<&str>) =
+        control.iter().partition(|c| !c.starts_with("./"));
     fields += &extra.join("\n");
     let mut bytes = b"!<arch>\n".to_vec();
     for (member, body) in [
@@ -59,7 +60,9 @@ impl Bench {
     }
 
     fn unpack(&self, debs: &[Vec<u8>], drop: &[String]) -> Result<Vec<Package>> {
-        let debs = debs.iter().map(|deb| ("test", self.graph.store().put(deb).unwrap()));
+        let debs = debs
+            .iter()
+            .map(|deb| ("test", self.graph.store().put(deb).unwrap()));
         unpack_all(&self.graph, &debs.collect::<Vec<_>>(), drop)
     }
 
@@ -95,7 +98,10 @@ fn files_shipped_through_bin_land_in_usr() {
 #[test]
 fn a_path_that_leaves_the_tree_is_refused() {
     let refusal = Bench::new().refusal(&[deb("bad", &[], &["./usr/../../etc/passwd = x"])]);
-    assert!(refusal.contains("\"./usr/../../etc/passwd\" leaves the tree"), "{refusal}");
+    assert!(
+        refusal.contains("\"./usr/../../etc/passwd\" leaves the tree"),
+        "{refusal}"
+    );
 }
 
 #[test]
@@ -103,7 +109,10 @@ fn a_package_cut_anywhere_in_its_files_is_refused() {
     let bench = Bench::new();
     let whole = deb("cut", &[], &[&format!("./file = {}", "x".repeat(5000))]);
     for length in [0, 7, 70, 700, whole.len() - 2000] {
-        assert!(bench.unpack(&[whole[..length].to_vec()], &[]).is_err(), "{length}");
+        assert!(
+            bench.unpack(&[whole[..length].to_vec()], &[]).is_err(),
+            "{length}"
+        );
     }
 }
 
@@ -112,14 +121,28 @@ fn two_owners_of_a_file_need_replaces_or_a_diversion() {
     let bench = Bench::new();
     let plain = |name| deb(name, &[], &[&format!("./tool = {name}")]);
     let refusal = bench.refusal(&[plain("a"), plain("b")]);
-    assert!(refusal.contains("package b: /tool is also in a"), "{refusal}");
+    assert!(
+        refusal.contains("package b: /tool is also in a"),
+        "{refusal}"
+    );
 
     for (winner, loser) in [("a", "b"), ("b", "a")] {
         let file = format!("./tool = {winner}");
-        let replacing = deb(winner, &[&format!("Replaces: x,\n {loser} (<< 2)")], &[&file]);
-        assert_eq!(bench.text(&bench.tree(&[replacing, plain(loser)]), "/tool"), winner);
+        let replacing = deb(
+            winner,
+            &[&format!("Replaces: x,\n {loser} (<< 2)")],
+            &[&file],
+        );
+        assert_eq!(
+            bench.text(&bench.tree(&[replacing, plain(loser)]), "/tool"),
+            winner
+        );
 
-        let diverting = deb(winner, &["./preinst = dpkg-divert --add --rename /tool"], &[&file]);
+        let diverting = deb(
+            winner,
+            &["./preinst = dpkg-divert --add --rename /tool"],
+            &[&file],
+        );
         let tree = bench.tree(&[diverting, plain(loser)]);
         assert_eq!(bench.text(&tree, "/tool"), winner);
         assert_eq!(bench.text(&tree, "/tool.distrib"), loser);
@@ -130,7 +153,8 @@ fn two_owners_of_a_file_need_replaces_or_a_diversion() {
 fn the_highest_alternative_wins() {
     let bench = Bench::new();
     let offering = |name: &str, priority| {
-        let script = format!("./postinst = update-alternatives --install /ed ed /{name} {priority}");
+        let script =
+            format!("./postinst = update-alternatives --install /ed ed /{name} {priority}");
         deb(name, &[&script], &[&format!("./{name} = {name}")])
     };
     let tree = bench.tree(&[offering("a", 10), offering("b", 30), offering("c", 20)]);
@@ -140,9 +164,16 @@ fn the_highest_alternative_wins() {
 #[test]
 fn a_script_is_uncovered_until_it_has_a_stand_in() {
     let bench = Bench::new();
-    let debs = [deb("daemon-1", &["./postinst = adduser d"], &["./var/lib/d/", "./man/page = x"])];
+    let debs = [deb(
+        "daemon-1",
+        &["./postinst = adduser d"],
+        &["./var/lib/d/", "./man/page = x"],
+    )];
     let mut setup = Setup::default();
-    assert_eq!(bench.install(&debs, &setup).unwrap().uncovered, ["daemon-1"]);
+    assert_eq!(
+        bench.install(&debs, &setup).unwrap().uncovered,
+        ["daemon-1"]
+    );
 
     let entry = Entry {
         owner: Some(("d".into(), "d".into())),
@@ -170,10 +201,20 @@ fn new_accounts_never_renumber_pinned_ones() {
     // So many that their hashes collide, each batch sorting before the last.
     for count in [100, 200, 300] {
         let lines: String = (0..count).rev().map(|n| format!("u user{n} -\n")).collect();
-        let debs = [deb("many", &[], &[&format!("./usr/lib/sysusers.d/many.conf = {lines}")])];
+        let debs = [deb(
+            "many",
+            &[],
+            &[&format!("./usr/lib/sysusers.d/many.conf = {lines}")],
+        )];
         let packages = bench.unpack(&debs, &[]).unwrap();
         let ids = pin_accounts(&bench.graph, &["many"], &packages, &setup).unwrap();
-        assert!(setup.account_ids.users.iter().all(|(name, id)| ids.users[name] == *id));
+        assert!(
+            setup
+                .account_ids
+                .users
+                .iter()
+                .all(|(name, id)| ids.users[name] == *id)
+        );
         let distinct: std::collections::BTreeSet<_> = ids.users.values().collect();
         assert_eq!((distinct.len(), &ids.users), (count, &ids.groups));
         setup.account_ids = ids;
@@ -190,7 +231,11 @@ fn pam_profiles_stack_by_priority() {
         )
     };
     let template = "./usr/share/pam/common-auth = $auth_primary\nauth requisite pam_deny.so\n$auth_additional\n";
-    let tree = bench.tree(&[deb("pam", &[], &[template, &profile("a", 1), &profile("b", 2)])]);
+    let tree = bench.tree(&[deb(
+        "pam",
+        &[],
+        &[template, &profile("a", 1), &profile("b", 2)],
+    )]);
     assert_eq!(
         bench.text(&tree, "/etc/pam.d/common-auth"),
         "auth\t[success=2] b.so\nauth\t[success=1] a.so later\nauth requisite pam_deny.so\n"

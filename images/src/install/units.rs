@@ -34,7 +34,10 @@ pub fn enable(tree: &mut Tree, reader: &ContentReader, manager: Manager, unit: &
     let mut waiting = vec![unit.to_owned()];
     while let Some(mut name) = waiting.pop() {
         let Some(file) = find(tree, manager, &name) else {
-            ensure!(name != unit, "cannot enable {unit}: the image has no such unit");
+            ensure!(
+                name != unit,
+                "cannot enable {unit}: the image has no such unit"
+            );
             continue;
         };
         let text = read_text(tree, reader, &file)?;
@@ -84,12 +87,15 @@ pub fn mask(tree: &mut Tree, unit: &str) -> Result<()> {
 fn find(tree: &Tree, manager: Manager, unit: &str) -> Option<String> {
     let template = (unit.split_once('@').zip(unit.rsplit_once('.')))
         .map(|((stem, _), (_, kind))| format!("{stem}@.{kind}"));
-    [unit].into_iter().chain(template.as_deref()).find_map(|name| {
-        ["/etc", "/usr/lib"].into_iter().find_map(|prefix| {
-            let path = format!("{}/{name}", manager.directory(prefix));
-            tree.content(&path).ok().and(tree.resolve(&path).ok())
+    [unit]
+        .into_iter()
+        .chain(template.as_deref())
+        .find_map(|name| {
+            ["/etc", "/usr/lib"].into_iter().find_map(|prefix| {
+                let path = format!("{}/{name}", manager.directory(prefix));
+                tree.content(&path).ok().and(tree.resolve(&path).ok())
+            })
         })
-    })
 }
 
 /// The `[Install]` section, with one pair for each word of each value.

@@ -23,5 +23,8 @@ pub fn split(line: &str) -> Vec<String> {
 
 #[test]
 fn quotes_group_and_comments_end() {
-    assert_eq!(split(r#" u a#b  "two words" '' # rest"#), ["u", "a#b", "two words", ""]);
+    assert_eq!(
+        split(r#" u a#b  "two words" '' # rest"#),
+        ["u", "a#b", "two words", ""]
+    );
 }

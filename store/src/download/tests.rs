@@ -64,7 +64,10 @@ fn wanted(content: &str, addresses: &[Address]) -> Wanted {
 
 #[test]
 fn passing_failures_are_retried_and_the_result_is_found_offline() {
-    for flaky in [&[BUSY, BROKEN, CUT, GOOD][..], &["", CUT_WITH_NO_LENGTH, GOOD]] {
+    for flaky in [
+        &[BUSY, BROKEN, CUT, GOOD][..],
+        &["", CUT_WITH_NO_LENGTH, GOOD],
+    ] {
         let (_dir, graph) = graph();
         let (address, requests) = serve(flaky);
         let file = wanted("content", &[address]);
@@ -97,7 +100,9 @@ fn each_address_is_tried_and_named_without_its_secrets() {
     let scripts = [&[ABSENT][..], &[WRONG], &[LONG], &[BROKEN; 5], &[""; 5]];
     let addresses = scripts.map(|answers| serve(answers).0);
     let downloader = impatient(&graph);
-    let error = downloader.fetch(&wanted("content", &addresses)).unwrap_err();
+    let error = downloader
+        .fetch(&wanted("content", &addresses))
+        .unwrap_err();
     let message = format!("{error:#} {error:?}");
     for part in ["404", "its SHA-256 is", "larger than the 7 bytes", "503"] {
         assert!(message.contains(part), "{message}");
@@ -113,7 +118,9 @@ fn each_address_is_tried_and_named_without_its_secrets() {
 fn many_local_files_keep_their_order_and_need_no_client() {
     let (dir, graph) = graph();
     let root: Address = dir.path().to_str().unwrap().parse().unwrap();
-    let contents: Vec<_> = (0..30).map(|n| format!("a+b %41#{}", "x".repeat(n))).collect();
+    let contents: Vec<_> = (0..30)
+        .map(|n| format!("a+b %41#{}", "x".repeat(n)))
+        .collect();
     let files = contents.iter().map(|content| {
         std::fs::write(dir.path().join(content), content).unwrap();
         wanted(content, &[root.join(content)])
@@ -145,7 +152,10 @@ fn a_changing_file_is_read_offline_once_remembered() {
     let bytes = online.read_latest("it", &address, 100).unwrap();
     assert!(offline.read_latest("it", &address, 100).is_err());
     online.remember(&address, &bytes).unwrap();
-    assert_eq!(offline.read_latest("it", &address, 100).unwrap(), b"content");
+    assert_eq!(
+        offline.read_latest("it", &address, 100).unwrap(),
+        b"content"
+    );
 }
 
 #[test]
@@ -155,7 +165,12 @@ fn addresses_stay_below_their_root() {
     assert_eq!(joined, "https://example.org/debian/a%2Bb/%252e%252e/c%3Fd");
     let security = root.with_suffix("-security").to_string();
     assert_eq!(security, "https://example.org/debian-security");
-    for bad in ["ftp://me:pw@example.org", "example.org", "file://host/x", ""] {
+    for bad in [
+        "ftp://me:pw@example.org",
+        "example.org",
+        "file://host/x",
+        "",
+    ] {
         assert!(!format!("{:#}", bad.parse::<Address>().unwrap_err()).contains("pw"));
     }
 }

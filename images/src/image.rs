@@ -1,0 +1,192 @@
+//! The whole way from a request to a disk, as one step of the build graph.
+
+use std::collections::BTreeMap;
+
+use anyhow::{Context, Result};
+use kbuild_store::{Blob, Built, Digest, Graph, Output, Pieces, Step, Unit};
+use serde::{Deserialize, Serialize};
+
+use crate::boot::initrd::{self, InitrdRequest};
+use crate::boot::modules::{self, Kernel};
+use crate::boot::uki::{self, UkiParts};
+use crate::content::{ContentReader, PACK_VERSION};
+use crate::disk::{self, DiskRequest, Layout};
+use crate::install::{self, Entry, Installed, Setup};
+use crate::tree::{Node, Tree};
+use crate::{Arch, erofs};
+
+/// Raise the version with any change to this crate that changes a disk's bytes.
+const IMAGE: Step = Step {
+    kind: "image",
+    version: 1,
+};
+const EFI_PROGRAMS: &str = "/usr/lib/systemd/boot/efi";
+
+/// All that an image's bytes depend on.
+#[derive(Clone, Debug, Serialize)]
+pub struct Request {
+    /// For messages only: images that differ just in name are one image.
+    #[serde(skip)]
+    pub name: String,
+    pub arch: Arch,
+    /// Each package's SHA-256, by name.
+    pub packages: BTreeMap<String, String>,
+    pub setup: Setup,
+    pub initrd: Initrd,
+    pub kernel_args: Vec<String>,
+    pub slot_size: u64,
+    pub disk_size: Option<u64>,
+}
+
+/// What the initrd takes from the root, and what it has of its own.
+#[derive(Clone, Debug, Default, Serialize)]
+pub struct Initrd {
+    pub paths: Vec<String>,
+    /// File names in the architecture's library directory.
+    pub libraries: Vec<String>,
+    pub modules: Vec<String>,
+    pub entries: BTreeMap<String, Entry>,
+}
+
+impl Initrd {
+    pub fn extend(&mut self, more: &Self) {
+        self.paths.extend_from_slice(&more.paths);
+        self.libraries.extend_from_slice(&more.libraries);
+        self.modules.extend_from_slice(&more.modules);
+        self.entries.extend(more.entries.clone());
+    }
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Image {
+    /// Changes exactly when the disk's bytes do.
+    pub id: Digest,
+    pub disk: Pieces,
+    /// The EROFS file system alone.
+    pub root: Pieces,
+    /// The root's dm-verity hash, in hex.
+    pub root_hash: String,
+    /// Packages whose scripts do more than kbuild and the recipes know of.
+    pub uncovered: Vec<String>,
+}
+
+impl Output for Image {
+    fn objects(&self) -> Vec<Blob> {
+        self.disk.objects()
+    }
+}
+
+/// Builds the image, or finds it in the store. `fetch` is called only in the first case: it brings
+/// the request's objects into the store and gives each package's `.deb`.
+pub fn build<'a>(
+    graph: &Graph,
+    request: &Request,
+    fetch: impl FnOnce() -> Result<Vec<(&'a str, Blob)>>,
+) -> Result<Built<Image>> {
+    let inputs = (env!("CARGO_PKG_VERSION"), PACK_VERSION, request);
+    graph.run(IMAGE, &inputs, || {
+        Layout::new(&request.name, request.slot_size, request.disk_size)?;
+        let packages = install::unpack_all(graph, &fetch()?, &request.setup.drop)?;
+        let label = format!("Assembling image/{}", request.name);
+        let _task = graph.progress().task(&label, 0, Unit::Items);
+        let installed = install::install(graph, &packages, &request.setup)?;
+        drop(packages);
+        assemble(graph, request, installed)
+    })
+}
+
+fn assemble(graph: &Graph, request: &Request, installed: Installed) -> Result<Image> {
+    let Installed {
+        mut tree,
+        uncovered,
+    } = installed;
+    let store = graph.store();
+    let kernel = modules::index(graph, &mut tree)?;
+    let (root, initrd) = rayon::join(
+        || erofs::write(graph, &tree),
+        || build_initrd(graph, request, &tree, &kernel),
+    );
+    let (root, initrd) = (root?, initrd.context("cannot make the initrd")?);
+
+    let reader = ContentReader::new(store);
+    let read = |path: &str| reader.read(tree.content(path)?);
+    let efi_name = request.arch.efi_name();
+    let root_hash = hex::encode(root.root_hash);
+    let parts = UkiParts {
+        os_release: &read("/usr/lib/os-release")?,
+        cmdline: &format!("roothash={root_hash} {}", request.kernel_args.join(" ")),
+        uname: &kernel.version,
+        initrd,
+        linux: store.put(&reader.read(&kernel.image)?)?,
+    };
+    let stub = read(&format!("{EFI_PROGRAMS}/linux{efi_name}.efi.stub"))?;
+    let disk = disk::assemble(
+        store,
+        &DiskRequest {
+            name: &request.name,
+            arch: request.arch,
+            boot_loader: &read(&format!("{EFI_PROGRAMS}/systemd-boot{efi_name}.efi"))?,
+            uki: &uki::assemble(store, &stub, parts)?,
+            root: &root.data,
+            verity: &root.verity,
+            root_hash: root.root_hash,
+            slot_size: request.slot_size,
+            disk_size: request.disk_size,
+        },
+    )?;
+    Ok(Image {
+        id: disk.open(store)?.content_id()?,
+        disk,
+        root: root.data,
+        root_hash,
+        uncovered,
+    })
+}
+
+fn build_initrd(graph: &Graph, request: &Request, root: &Tree, kernel: &Kernel) -> Result<Blob> {
+    let Initrd {
+        paths,
+        libraries,
+        modules,
+        entries,
+    } = &request.initrd;
+    let mut extra = Tree::default();
+    for (path, entry) in entries {
+        extra.insert(path, entry.node(path, root, graph)?)?;
+    }
+    for (name, text) in partition_definitions(request.slot_size) {
+        extra.insert(
+            &format!("/usr/lib/repart.d/{name}.conf"),
+            Node::file(text, 0o644),
+        )?;
+    }
+    let triplet = request.arch.triplet();
+    let libraries = libraries
+        .iter()
+        .map(|name| format!("/usr/lib/{triplet}/{name}"));
+    let wanted = InitrdRequest {
+        paths: paths.iter().cloned().chain(libraries).collect(),
+        optional_paths: Vec::new(),
+        modules: modules.clone(),
+        extra,
+    };
+    initrd::build(graph, root, kernel, request.arch, &wanted)
+}
+
+/// The finished disk, for systemd-repart: it finds the first slot, and adds the rest.
+fn partition_definitions(slot_size: u64) -> Vec<(&'static str, String)> {
+    let verity_size = disk::verity_size(slot_size);
+    let slot = |kind: &str, size: u64| {
+        format!(
+            "[Partition]\nType={kind}\nLabel=_empty\nSizeMinBytes={size}\nSizeMaxBytes={size}\n"
+        )
+    };
+    let var = "[Partition]\nType=var\nLabel=kbuild-var\nFormat=ext4\nSizeMinBytes=128M\n";
+    vec![
+        ("10-root-a", slot("root", slot_size)),
+        ("11-verity-a", slot("root-verity", verity_size)),
+        ("20-root-b", slot("root", slot_size)),
+        ("21-verity-b", slot("root-verity", verity_size)),
+        ("30-var", var.to_owned()),
+    ]
+}

@@ -1,0 +1,125 @@
+//! From a recipe's text to a [`Recipe`], or to every mistake in it.
+
+use std::collections::BTreeMap;
+
+use kbuild_images::Arch;
+use kbuild_images::image::Initrd;
+use kbuild_images::install::{Edits, Entry, Source};
+
+use super::{Recipe, Wants};
+use crate::cluster::{Invalid, Mode, NodePath, Owner};
+use crate::spec::reader::{self, At, Field, Table};
+use crate::spec::{Checked, Files};
+
+pub fn parse(file: &str, bytes: &[u8], files: &dyn Files) -> Checked<Recipe> {
+    reader::read(file, bytes, |top| {
+        top.optional::<&str>("description");
+        let mut recipe = top.table("image", |table| image(table, files));
+        recipe.needs = texts(top, "needs");
+        for field in top.entries("scripts") {
+            let stand_in = field.table(|table| edits(table, files));
+            recipe
+                .stand_ins
+                .insert(field.name.into(), stand_in.unwrap_or_default());
+        }
+        Some(recipe)
+    })
+}
+
+fn image(table: &mut Table, files: &dyn Files) -> Recipe {
+    let inert = texts(table, "inert_scripts").into_iter();
+    Recipe {
+        needs: Vec::new(),
+        wants: wants(table),
+        wants_by_arch: Arch::ALL
+            .map(|arch| (arch, table.table(arch.name(), wants)))
+            .into(),
+        drop: texts(table, "drop"),
+        edits: edits(table, files),
+        initrd: table.table("initrd", |table| Initrd {
+            paths: texts(table, "paths"),
+            libraries: texts(table, "libraries"),
+            modules: texts(table, "modules"),
+            entries: entries(table, files),
+        }),
+        stand_ins: inert.map(|name| (name, Edits::default())).collect(),
+    }
+}
+
+fn wants(table: &mut Table) -> Wants {
+    let unless = |field: &Field| Some((field.name.to_owned(), owned(field.read()?)));
+    Wants {
+        packages: table.or_default("packages"),
+        packages_unless: table
+            .entries("packages_unless")
+            .iter()
+            .filter_map(unless)
+            .collect(),
+        kernel_args: table.or_default("kernel_args"),
+    }
+}
+
+fn edits(table: &mut Table, files: &dyn Files) -> Edits {
+    Edits {
+        accounts: texts(table, "accounts"),
+        remove: texts(table, "remove"),
+        entries: entries(table, files),
+        disable: texts(table, "disable"),
+        enable: texts(table, "enable"),
+        mask: texts(table, "mask"),
+    }
+}
+
+fn entries(table: &mut Table, files: &dyn Files) -> BTreeMap<String, Entry> {
+    let entries: BTreeMap<NodePath, _> =
+        table.map("files", |field| field.table(|table| entry(table, files))?);
+    entries
+        .into_iter()
+        .map(|(path, entry)| (path.to_string(), entry))
+        .collect()
+}
+
+/// With no source, the entry changes the mode or owner of what a package brought.
+fn entry(table: &mut Table, files: &dyn Files) -> Option<Entry> {
+    let read_source = |path: At<std::path::PathBuf>| path.place.check(files.read(&path.value));
+    let sources = [
+        (table.optional::<&str>("text")).map(|text| Source::Bytes(text.as_bytes().into())),
+        table
+            .optional("source")
+            .and_then(read_source)
+            .map(Source::Bytes),
+        (table.optional::<&str>("copy")).map(|path| Source::Copy(path.into())),
+        (table.optional::<&str>("link")).map(|target| Source::Link(target.into())),
+        (table.field("directory"))
+            .and_then(|field| {
+                field
+                    .value
+                    .as_bool()
+                    .or_else(|| field.mismatch("true", "write `true`"))
+            })
+            .and_then(|is_directory| is_directory.then_some(Source::Directory)),
+    ];
+    let mode = table.optional::<Mode>("mode");
+    let owner = table.optional::<Owner>("owner");
+    let mut sources = sources.into_iter().flatten();
+    let source = sources.next().unwrap_or(Source::Existing);
+    if sources.next().is_some() {
+        let remedy = "keep one of `text`, `source`, `copy`, `link` and `directory`";
+        return table
+            .place
+            .error(Invalid::new("it has more than one content", remedy));
+    }
+    Some(Entry {
+        source,
+        mode: mode.map(|mode| mode.bits() as u16),
+        owner: owner.map(|owner| (owner.user.to_string(), owner.group.to_string())),
+    })
+}
+
+fn texts(table: &mut Table, key: &'static str) -> Vec<String> {
+    owned(table.or_default(key))
+}
+
+fn owned(texts: Vec<&str>) -> Vec<String> {
+    texts.into_iter().map(String::from).collect()
+}

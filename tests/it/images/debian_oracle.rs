@@ -1,0 +1,107 @@
+//! The scriptless tree against one that apt and dpkg installed, with every script run.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use kbuild::spec::Folder;
+
+use super::{EXAMPLE, SPEC, shell, split_disk};
+use crate::support::{Project, test_dir};
+
+/// Patterns of paths, each paragraph with its reason as a comment.
+const DIFFERENCES: &str = include_str!("differences.txt");
+
+/// Each path's kind, mode, owner, link target and hash. Owners go by name: their numbers differ.
+fn listing(project: &Project, root: &str) -> BTreeMap<String, String> {
+    let names = |file: &str| -> BTreeMap<String, String> {
+        let text = project.read(&format!("{root}/etc/{file}"));
+        let fields = text.lines().map(|line| line.split(':').collect::<Vec<_>>());
+        fields
+            .map(|fields| (fields[2].into(), fields[0].into()))
+            .collect()
+    };
+    let (users, groups) = (names("passwd"), names("group"));
+    let lines = |script: &str| {
+        shell(project, &format!("cd {root} && {script}"))
+            .ok()
+            .text()
+    };
+    let mut listing = BTreeMap::new();
+    for line in lines(r"find . -printf '/%P\t%y %m %l\t%U\t%G\n'").lines() {
+        let [path, facts, uid, gid] = line.split('\t').collect::<Vec<_>>()[..] else {
+            panic!("{line}");
+        };
+        listing.insert(
+            path.to_owned(),
+            format!("{facts} {}:{}", users[uid], groups[gid]),
+        );
+    }
+    for line in lines("find . -type f -exec sha1sum --zero {} +").split_terminator('\0') {
+        let (hash, path) = line.split_once("  .").unwrap();
+        *listing.get_mut(path).unwrap() += hash;
+    }
+    listing
+}
+
+fn matches(pattern: &str, path: &str) -> bool {
+    match pattern.split_once('*') {
+        None => pattern == path,
+        Some((head, tail)) => path.strip_prefix(head).is_some_and(|rest| {
+            (0..=rest.len()).any(|skip| rest.get(skip..).is_some_and(|rest| matches(tail, rest)))
+        }),
+    }
+}
+
+#[test]
+#[ignore = "needs tests/run"]
+fn the_tree_matches_mmdebstraps_but_for_the_listed_differences() {
+    let project = EXAMPLE.checkout();
+    split_disk(&project, EXAMPLE.disk());
+    shell(&project, "fsck.erofs --extract=ours --preserve root").ok();
+
+    let cluster = kbuild::spec::parse("spec", SPEC.as_bytes(), &Folder::new(&project.dir).unwrap())
+        .value
+        .unwrap();
+    let asked = kbuild::image::needs(&cluster).unwrap().images["node"]
+        .packages
+        .join(",");
+    let sources = test_dir().join("mirror/apt/sources.list");
+    let bootstrap = format!(
+        "mmdebstrap --quiet --variant=essential --include={asked} --aptopt='Acquire::By-Hash false' \
+         --dpkgopt=force-unsafe-io trixie theirs {}",
+        sources.display()
+    );
+    shell(&project, &bootstrap).ok();
+
+    let both = |script: &str| {
+        let [ours, theirs] =
+            ["ours", "theirs"].map(|root| shell(&project, &format!("cd {root} && {script}")));
+        assert_eq!(ours.ok().text(), theirs.ok().text(), "{script}");
+    };
+    both("dpkg-query --admindir=var/lib/dpkg --show");
+    both(
+        "cut -d: -f1,5- etc/passwd | sed 's,/:/usr,:/usr,' | sort; cut -d: -f1,4 etc/group | sort",
+    );
+    both("cut -d: -f1 etc/shadow etc/gshadow | sort; sort etc/ssl/certs/ca-certificates.crt");
+    both(
+        "for f in etc/pam.d/common-* etc/ca-certificates.conf; do sed -n '/^[^#]/s/ *$//p' $f | sort; done",
+    );
+
+    let (ours, theirs) = (listing(&project, "ours"), listing(&project, "theirs"));
+    let patterns: Vec<&str> = (DIFFERENCES.lines())
+        .filter(|line| !line.starts_with('#'))
+        .flat_map(str::split_whitespace)
+        .collect();
+    let mut unused: BTreeSet<&str> = patterns.iter().copied().collect();
+    let mut unexplained = String::new();
+    for path in ours.keys().chain(theirs.keys()).collect::<BTreeSet<_>>() {
+        let (here, there) = (ours.get(path), theirs.get(path));
+        if here != there {
+            match patterns.iter().find(|pattern| matches(pattern, path)) {
+                Some(pattern) => drop(unused.remove(pattern)),
+                None => unexplained += &format!("{path}: ours {here:?}, theirs {there:?}\n"),
+            }
+        }
+    }
+    assert!(unexplained.is_empty(), "{unexplained}");
+    assert!(unused.is_empty(), "no longer different: {unused:?}");
+}
