@@ -1,1 +1,17 @@
+//! Applies config generations on a node. Knows nothing of specs or providers.
+//!
+//! [`config`] is what a node should hold, [`Node`] makes it so, and [`protocol`] is how kbuild asks
+//! for that from afar.
+//!
+//! Internal to kbuild: the product is the command line and its files, and this API may change
+//! in any release.
 
+pub mod cli;
+pub mod config;
+mod engine;
+pub mod protocol;
+mod report;
+mod versioned;
+
+pub use engine::{Generation, Node, Origin};
+pub use report::{Change, ChangeKind, Report, Status};

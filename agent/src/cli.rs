@@ -1,0 +1,158 @@
+//! The `kbuild-agent` command line, and all of the agent's printing.
+
+use std::io::{self, Read, Write};
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+
+use anyhow::{Context, Result, ensure};
+use clap::{Parser, Subcommand};
+use serde::Serialize;
+
+use crate::config::{Config, MAX_TARBALL_BYTES};
+use crate::{Generation, Node, Origin, Report, Status, protocol};
+
+/// Applies kbuild's configs on this machine.
+#[derive(Parser)]
+#[command(name = "kbuild-agent", version)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+    /// Treat this directory as /, and touch nothing outside it
+    #[arg(long, global = true, value_name = "DIR", default_value = "/")]
+    root: PathBuf,
+    /// Print the result as JSON
+    #[arg(long, global = true)]
+    json: bool,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Apply a config, all of it or none
+    Apply {
+        /// As `kbuild show config/POOL` prints it; - is standard input
+        tarball: PathBuf,
+        /// Say what would change, and change nothing
+        #[arg(long)]
+        dry_run: bool,
+    },
+    /// Show the generations, and any drift from the current one
+    Status,
+    /// Settle a run that was cut short, and put the current generation's files in place
+    Boot,
+    /// Answer kbuild on standard input and output
+    #[command(hide = true)]
+    Serve {
+        #[arg(long)]
+        protocol: u32,
+        /// Only tell, by the exit status, whether this agent speaks that version
+        #[arg(long)]
+        check: bool,
+    },
+}
+
+pub fn main() -> ExitCode {
+    match run(&Cli::parse()) {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            let _ = writeln!(io::stderr(), "error: {error:#}");
+            ExitCode::FAILURE
+        }
+    }
+}
+
+fn run(cli: &Cli) -> Result<()> {
+    let node = Node::open(&cli.root)?;
+    match &cli.command {
+        Command::Apply { tarball, dry_run } => {
+            let config = read_config(tarball)?;
+            let origin = Origin {
+                applied_by: Some(Origin::local_user()),
+                ..Origin::default()
+            };
+            let act = if *dry_run { Node::plan } else { Node::apply };
+            let report = act(&node, &config, &origin)?;
+            cli.print(&report, report_lines(&report, *dry_run))
+        }
+        Command::Status => {
+            let status = node.status()?;
+            cli.print(&status, status_lines(&status))
+        }
+        Command::Boot => match node.boot()? {
+            Some(report) => cli.print(&report, report_lines(&report, false)),
+            None => cli.print(&(), vec![NO_GENERATION.into()]),
+        },
+        Command::Serve { protocol, check } => {
+            let known = protocol::VERSION;
+            ensure!(*protocol == known, "this agent speaks protocol {known}");
+            if *check {
+                return Ok(());
+            }
+            protocol::serve(&node, &mut io::stdin().lock(), &mut io::stdout().lock())
+        }
+    }
+}
+
+impl Cli {
+    fn print(&self, value: &impl Serialize, lines: Vec<String>) -> Result<()> {
+        let text = match self.json {
+            true => serde_json::to_string_pretty(value)?,
+            false => lines.join("\n"),
+        };
+        match writeln!(io::stdout(), "{text}") {
+            Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
+            written => written.context("cannot write to standard output"),
+        }
+    }
+}
+
+fn read_config(path: &Path) -> Result<Config> {
+    let source: Box<dyn Read> = match path.to_str() {
+        Some("-") => Box::new(io::stdin()),
+        _ => Box::new(fs_err::File::open(path)?),
+    };
+    let mut tarball = Vec::new();
+    let mut limited = source.take(MAX_TARBALL_BYTES + 1);
+    limited.read_to_end(&mut tarball)?;
+    Config::parse(tarball).with_context(|| format!("{} is not a usable config", path.display()))
+}
+
+const NO_GENERATION: &str = "No config has been applied yet.";
+
+fn report_lines(report: &Report, is_dry_run: bool) -> Vec<String> {
+    let mut lines = Vec::new();
+    lines.extend((report.was_interrupted).then(|| "settle a run that was cut short".into()));
+    lines.extend(report.changes.iter().map(ToString::to_string));
+    let config = report.config.short();
+    lines.push(match report.generation {
+        _ if report.is_idle() => "Nothing to do.".into(),
+        _ if is_dry_run => "This was a dry run: nothing was changed.".into(),
+        Some(number) => format!("At generation {number}, config {config}."),
+        None => NO_GENERATION.into(),
+    });
+    lines
+}
+
+fn status_lines(status: &Status) -> Vec<String> {
+    let describe = |generation: &Generation| {
+        let (number, config) = (generation.number, generation.config.short());
+        let mut line = format!("generation {number}: config {config}");
+        let origin = &generation.origin;
+        for (label, value) in [
+            ("cluster", &origin.cluster),
+            ("pool", &origin.pool),
+            ("by", &origin.applied_by),
+            ("commit", &origin.commit),
+        ] {
+            line.extend(value.iter().map(|value| format!(", {label} {value}")));
+        }
+        line.extend(origin.is_dirty.then_some(" with edits"));
+        line.extend((status.current.as_ref() == Some(generation)).then_some(" (current)"));
+        line
+    };
+    let mut lines: Vec<String> = status.generations.iter().map(describe).collect();
+    lines.extend(status.current.is_none().then(|| NO_GENERATION.into()));
+    let cut_short = "A run was cut short; `kbuild-agent boot` settles it.";
+    lines.extend(status.was_interrupted.then(|| cut_short.into()));
+    lines.extend(status.drift.iter().map(ToString::to_string));
+    lines
+}
