@@ -26,9 +26,17 @@ const MAX_MESSAGE_BYTES: u64 = 64 << 20;
 #[serde(tag = "request", rename_all = "kebab-case", deny_unknown_fields)]
 pub enum Request {
     /// Followed by `size` bytes of tarball.
-    Config { size: u64 },
-    Plan { config: Digest, origin: Origin },
-    Apply { config: Digest, origin: Origin },
+    Config {
+        size: u64,
+    },
+    Plan {
+        config: Digest,
+        origin: Origin,
+    },
+    Apply {
+        config: Digest,
+        origin: Origin,
+    },
     Status,
 }
 
@@ -40,7 +48,9 @@ pub enum Response {
     ConfigNeeded,
     Report(Report),
     Status(Status),
-    Failed { error: String },
+    Failed {
+        error: String,
+    },
 }
 
 pub fn send(output: &mut impl Write, message: &impl Serialize) -> Result<()> {

@@ -138,7 +138,8 @@ impl Planner<'_> {
     }
 
     fn make_parents(&mut self, site: &Site) -> Result<()> {
-        if let Some((obstacle, path)) = (site.parent.obstacle.as_ref()).zip(site.parent.missing.first())
+        if let Some((obstacle, path)) =
+            (site.parent.obstacle.as_ref()).zip(site.parent.missing.first())
         {
             let why = match obstacle {
                 Place::Item(Item::Symlink { .. }) => "is another user's symlink; use the real path",
@@ -177,7 +178,8 @@ impl Planner<'_> {
         }
         let is_cleared = |path: &Path| path.ancestors().any(|path| self.cleared.contains(path));
         let files = self.files.into_iter();
-        let files = files.filter(|(path, action)| !(matches!(action, Action::Remove) && is_cleared(path)));
+        let files =
+            files.filter(|(path, action)| !(matches!(action, Action::Remove) && is_cleared(path)));
         let clears = (self.cleared.iter()).map(|path| (path.clone(), Action::Clear));
         let makes = (self.made.iter()).map(|path| (path.clone(), Action::MakeDirectory));
         let steps = clears.chain(makes).chain(files);
