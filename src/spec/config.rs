@@ -114,9 +114,11 @@ fn content(table: &mut Table, sources: &dyn Files) -> Option<Arc<[u8]>> {
             "both `text` and `source` are given",
             "keep one",
         )),
-        (None, None) => table
-            .place
-            .error(Invalid::new("it has no content", "add `text` or `source`")),
+        (None, None) => {
+            let invalid = Invalid::new("it has no content", "add `text` or `source`");
+            table.refuse_missing(&["text", "source"], invalid);
+            None
+        }
     }
 }
 

@@ -18,7 +18,8 @@ mod values;
 
 pub use files::{Files, Folder};
 pub use reader::{Checked, Diagnostic, SIZE_LIMIT, Severity};
-pub use starter::Starter;
+pub use starter::{Starter, StarterHost};
+pub use values::arch;
 
 use crate::cluster::{Cluster, Network};
 use reader::Table;
@@ -35,7 +36,7 @@ fn cluster(spec: &mut Table, files: &dyn Files) -> Option<Cluster> {
     if spec.is_empty() {
         spec.place.refuse(
             "the spec is empty",
-            "run `kbuild init`, or start with `[cluster]` and `name = \"demo\"`",
+            "start with `[cluster]` and `name = \"demo\"`, or delete it and run `kbuild init`",
         );
         return None;
     }

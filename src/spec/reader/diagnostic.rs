@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use annotate_snippets::{AnnotationKind, Group, Level, Origin, Renderer, Snippet};
+use annotate_snippets::{AnnotationKind, Element, Group, Level, Origin, Renderer, Snippet};
 use serde::Serialize;
 
 use super::Finding;
@@ -32,7 +32,7 @@ pub struct Diagnostic {
     excerpt: Option<Excerpt>,
 }
 
-/// The line, or of a long one the part around the mistake.
+/// The line, or the start of a long one.
 #[derive(Clone, Debug)]
 struct Excerpt {
     text: String,
@@ -69,19 +69,20 @@ pub(super) fn locate(file: &str, text: &Text, mut findings: Vec<Finding>) -> Vec
 
 impl Excerpt {
     fn of(text: &Text, line: Range<usize>, span: Range<usize>) -> Option<Self> {
-        const REACH: usize = 100;
+        const WIDEST: usize = 400;
         let boundary = |offset| text.as_str().floor_char_boundary(offset);
-        let start = boundary(span.start.saturating_sub(REACH)).max(line.start);
-        let end = boundary(span.start + REACH).min(line.end);
-        let marked = span.start - start..boundary(span.end).clamp(span.start, end) - start;
-        let text = text.at(start..end);
-        let may_hold_password = text.contains("://") && (text.contains('@') || end < line.end);
-        (!span.is_empty() || span.start > 0)
-            .then(|| Self {
-                text: text.to_owned(),
-                marked,
-            })
-            .filter(|_| !may_hold_password)
+        let end = boundary(line.start + WIDEST).min(line.end);
+        let shown = text.at(line.start..end);
+        let may_hold_password = shown.contains("://") && (shown.contains('@') || end < line.end);
+        if span.end == 0 || span.start > end || may_hold_password {
+            return None;
+        }
+        let marked =
+            span.start - line.start..boundary(span.end).clamp(span.start, end) - line.start;
+        Some(Self {
+            text: shown.to_owned(),
+            marked,
+        })
     }
 }
 
@@ -95,19 +96,19 @@ impl Diagnostic {
             "" => self.cause.clone(),
             key => format!("{key}: {}", self.cause),
         };
-        let snippet = self.excerpt.as_ref().map(|excerpt| {
-            let mark = AnnotationKind::Primary.span(excerpt.marked.clone());
-            Snippet::source(&excerpt.text)
+        let place: Element = match &self.excerpt {
+            Some(Excerpt { text, marked }) => Snippet::source(text)
+                .path(&self.file)
                 .line_start(self.line)
-                .annotation(mark)
-        });
+                .annotation(AnnotationKind::Primary.span(marked.clone()))
+                .into(),
+            None => Origin::path(&self.file)
+                .line(self.line)
+                .char_column(self.column)
+                .into(),
+        };
         let group = Group::with_title(level.primary_title(title))
-            .element(
-                Origin::path(&self.file)
-                    .line(self.line)
-                    .char_column(self.column),
-            )
-            .elements(snippet)
+            .element(place)
             .element(Level::HELP.message(&self.remedy));
         let renderer = if in_colour {
             Renderer::styled()

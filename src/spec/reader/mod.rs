@@ -56,13 +56,13 @@ pub fn read<T>(file: &str, bytes: &[u8], top: impl FnOnce(&mut Table) -> Option<
         spoilt,
     } = document;
     let (mut findings, spoilt) = (findings.into_inner(), spoilt.into_inner());
-    let is_spoilt = |key: &str| {
+    let is_spoilt = |key: &String| {
         spoilt.contains(key)
             || key
                 .match_indices('.')
                 .any(|(end, _)| spoilt.contains(&key[..end]))
     };
-    findings.retain(|finding| !finding.for_want_of.as_deref().is_some_and(is_spoilt));
+    findings.retain(|finding| !finding.for_want_of.iter().any(is_spoilt));
     let is_valid = findings
         .iter()
         .all(|finding| finding.severity == Severity::Warning);
@@ -84,8 +84,8 @@ struct Finding {
     key: String,
     span: Range<usize>,
     invalid: Invalid,
-    /// The key whose absence this follows from.
-    for_want_of: Option<String>,
+    /// The keys whose absence this follows from.
+    for_want_of: Vec<String>,
 }
 
 impl Document {
@@ -157,12 +157,12 @@ impl Place<'_> {
     }
 
     pub fn warn(&self, cause: impl Into<String>, remedy: impl Into<String>) {
-        self.record(Severity::Warning, Invalid::new(cause, remedy), None);
+        self.record(Severity::Warning, Invalid::new(cause, remedy), Vec::new());
     }
 
     /// Reports an error that follows from `key` being absent, unless it is only misspelt.
     pub fn refuse_for_want_of(&self, key: &str, invalid: Invalid) {
-        self.record(Severity::Error, invalid, Some(key.to_owned()));
+        self.record(Severity::Error, invalid, vec![key.to_owned()]);
     }
 
     /// The value, or else `None` with the error reported here.
@@ -176,10 +176,10 @@ impl Place<'_> {
     }
 
     fn report(&self, invalid: Invalid) {
-        self.record(Severity::Error, invalid, None);
+        self.record(Severity::Error, invalid, Vec::new());
     }
 
-    fn record(&self, severity: Severity, invalid: Invalid, for_want_of: Option<String>) {
+    fn record(&self, severity: Severity, invalid: Invalid, for_want_of: Vec<String>) {
         let (key, span) = (self.key.clone(), self.span.clone());
         let finding = Finding {
             severity,

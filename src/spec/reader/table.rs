@@ -6,7 +6,7 @@ use std::str::FromStr;
 use toml::Spanned;
 use toml::de::{DeString, DeTable, DeValue};
 
-use super::{At, Field, FromField, Place};
+use super::{At, Field, FromField, Place, Severity};
 use crate::cluster::{Invalid, nearest, one_of};
 
 pub struct Table<'d> {
@@ -83,15 +83,15 @@ impl<'d> Table<'d> {
                 "" => format!("add a line such as `{key} = {example}`"),
                 table => format!("add a line such as `{key} = {example}` under `[{table}]`"),
             };
-            self.refuse_missing(key, Invalid::new(format!("`{key}` is missing"), remedy));
+            self.refuse_missing(&[key], Invalid::new(format!("`{key}` is missing"), remedy));
         }
         self.optional(key)
     }
 
-    /// Reports that `key` is not there, unless it is only misspelt.
-    pub fn refuse_missing(&self, key: &str, invalid: Invalid) {
-        self.place
-            .refuse_for_want_of(&self.place.key_of(key), invalid);
+    /// Reports that none of `keys` is there, unless one is only misspelt.
+    pub fn refuse_missing(&self, keys: &[&str], invalid: Invalid) {
+        let keys = keys.iter().map(|key| self.place.key_of(key)).collect();
+        self.place.record(Severity::Error, invalid, keys);
     }
 
     /// Reads a table with fixed keys. One that is not there reads as an empty one.
