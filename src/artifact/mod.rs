@@ -1,3 +1,11 @@
-//! From the cluster model to artifacts.
+//! From the cluster model to artifacts: their names, their bytes, and keeping those in the store.
+//!
+//! No artifact holds a secret. Images are named here, but built by [`crate::image`].
 
+mod catalogue;
 pub mod config;
+mod render;
+mod user_data;
+
+pub use catalogue::{Artifact, Catalogue, NoMatch, Source};
+pub use render::{Kept, Rendered, keep};

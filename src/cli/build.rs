@@ -1,10 +1,92 @@
-use anyhow::{Result, bail};
+//! `kbuild build`
 
-use super::Context;
+use anyhow::Result;
+use indicatif::HumanBytes;
+use kbuild_store::Digest;
+use serde::Serialize;
+use time::OffsetDateTime;
 
+use super::project::Project;
+use super::{Context, Exit, images, output};
+use crate::artifact::{self, Artifact, Catalogue, Rendered, Source};
+use crate::secrets::{self, Access};
+
+/// Build all artifacts, or those whose names start with a prefix
 #[derive(clap::Args)]
-pub struct Args {}
+pub struct Args {
+    /// Such as config/, cert/etcd or cloud-init/workers
+    #[arg(value_name = "PREFIX")]
+    prefixes: Vec<String>,
+}
 
-pub fn run(_: &Context, _: &Args) -> Result<()> {
-    bail!("kbuild build is not built yet")
+#[derive(Serialize)]
+struct Row {
+    name: String,
+    id: Digest,
+    size: u64,
+    cached: bool,
+}
+
+pub fn run(context: &Context, args: &Args) -> Result<()> {
+    let project = Project::load(context)?;
+    let catalogue = Catalogue::of(&project.cluster)?;
+    let selected = catalogue.select(&args.prefixes).map_err(wrong_call)?;
+    let graph = context.graph()?;
+
+    // These come first: they take no time, and a missing key should not wait for an image.
+    let rendered = render(context, &project, &catalogue, &selected)?;
+    let kept = artifact::keep(&graph, &rendered)?.into_iter();
+    let mut rows = Vec::from_iter(kept.map(|kept| Row {
+        name: kept.name.to_owned(),
+        id: kept.blob.digest,
+        size: kept.blob.size,
+        cached: kept.cached,
+    }));
+
+    let names = Vec::from_iter(selected.iter().filter_map(|one| match one.source {
+        Source::Image(name) => Some(name),
+        _ => None,
+    }));
+    let built = images::build(context, &project, &graph, &names, false)?;
+    rows.extend(built.into_iter().map(|image| Row {
+        name: format!("image/{}", image.name),
+        id: image.id,
+        size: image.size,
+        cached: image.cached,
+    }));
+    rows.sort_by(|a, b| a.name.cmp(&b.name));
+
+    if context.globals.json {
+        return output::json(&serde_json::json!({ "artifacts": rows }));
+    }
+    let header = ["ARTIFACT", "ID", "SIZE", "STATE"].map(String::from);
+    let lines = rows.into_iter().map(|row| {
+        let state = if row.cached { "cached" } else { "built" };
+        let size = HumanBytes(row.size).to_string();
+        [row.name, row.id.short(), size, state.to_owned()]
+    });
+    output::table(&Vec::from_iter(std::iter::once(header).chain(lines)))
+}
+
+pub(super) fn wrong_call(error: artifact::NoMatch) -> Exit {
+    Exit::WrongCall(error.to_string())
+}
+
+/// [`Catalogue::render`], with the secrets beside the spec and this user's key.
+pub(super) fn render<'a>(
+    context: &Context,
+    project: &Project,
+    catalogue: &Catalogue,
+    selected: &[&'a Artifact],
+) -> Result<Vec<Rendered<'a>>> {
+    let dir = project.dir.join(secrets::FOLDER);
+    let key_file = context.key_file().ok();
+    let access = Access {
+        dir: &dir,
+        cluster: &project.cluster.name,
+        recipients: &project.cluster.secrets.recipients,
+        key_file: key_file.as_deref(),
+    };
+    let now = OffsetDateTime::now_utc();
+    catalogue.render(selected, access, now, context.progress())
 }

@@ -1,10 +1,51 @@
-use anyhow::{Result, bail};
+//! `kbuild show`
 
-use super::Context;
+use std::io::{self, BufRead, BufReader, IsTerminal};
+use std::path::Path;
 
+use anyhow::Result;
+
+use super::build::{render, wrong_call};
+use super::project::Project;
+use super::{Context, Exit, images, output};
+use crate::artifact::{Catalogue, Source};
+
+/// Write an artifact's bytes to standard output, building it if need be
 #[derive(clap::Args)]
-pub struct Args {}
+pub struct Args {
+    /// Such as cert/ca or cloud-init/workers; `kbuild build` lists them
+    name: String,
+}
 
-pub fn run(_: &Context, _: &Args) -> Result<()> {
-    bail!("kbuild show is not built yet")
+pub fn run(context: &Context, args: &Args) -> Result<()> {
+    let project = Project::load(context)?;
+    let catalogue = Catalogue::of(&project.cluster)?;
+    let artifact = catalogue.find(&args.name).map_err(wrong_call)?;
+    if artifact.is_binary() && io::stdout().is_terminal() {
+        let name = &artifact.name;
+        let message = format!("{name} is not text; send it to a file: kbuild show {name} > FILE");
+        return Err(Exit::WrongCall(message).into());
+    }
+    if let Source::Image(name) = artifact.source {
+        let built = images::build(context, &project, &context.graph()?, &[name], true)?;
+        let mut paths = built.iter().filter_map(|image| image.path.as_deref());
+        return paths.try_for_each(stream);
+    }
+    let rendered = render(context, &project, &catalogue, &[artifact])?;
+    rendered
+        .iter()
+        .try_for_each(|one| output::bytes(&one.bytes))
+}
+
+fn stream(path: &Path) -> Result<()> {
+    let mut reader = BufReader::with_capacity(1 << 20, fs_err::File::open(path)?);
+    loop {
+        let chunk = reader.fill_buf()?;
+        let length = chunk.len();
+        if length == 0 {
+            return Ok(());
+        }
+        output::bytes(chunk)?;
+        reader.consume(length);
+    }
 }

@@ -1,0 +1,169 @@
+//! What a machine is told at its first boot: who it is, and who may log in.
+//!
+//! No config goes here. In most clouds new user data means a new machine, so these bytes must stay
+//! the same when config changes, and from one kbuild to the next.
+
+use std::collections::BTreeSet;
+
+use anyhow::{Result, ensure};
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
+use serde::Serialize;
+use serde_json::{Value, json};
+
+use crate::cluster::{Cluster, Host, IgnitionVersion, Pool};
+
+const IDENTITY_PATH: &str = "/etc/kbuild/identity.json";
+const IDENTITY_FORMAT: u32 = 1;
+const SUDO_RULE: &str = "ALL=(ALL) NOPASSWD:ALL";
+
+pub(super) struct UserData<'a> {
+    cluster: &'a str,
+    pool: &'a str,
+    host: Option<&'a str>,
+    user: &'a str,
+    /// Sorted and without repeats, which Ignition refuses.
+    keys: BTreeSet<&'a str>,
+}
+
+impl<'a> UserData<'a> {
+    pub fn new(cluster: &'a Cluster, pool: &'a Pool, host: Option<&'a Host>) -> Self {
+        let keys = cluster.ssh.authorized_keys.iter();
+        Self {
+            cluster: &cluster.name,
+            pool: &pool.name,
+            host: host.map(|host| host.name.as_str()),
+            user: &cluster.ssh.user,
+            keys: keys.map(|key| key.as_str()).collect(),
+        }
+    }
+
+    pub fn cloud_init(&self) -> Result<Vec<u8>> {
+        let mut lines = vec!["#cloud-config".to_owned()];
+        if let Some(host) = self.host {
+            lines.push(format!("hostname: {}", quoted(host)));
+        }
+        lines.push(format!("disable_root: {}", !self.is_root()));
+        lines.push(format!("users:\n  - name: {}", quoted(self.user)));
+        if !self.is_root() {
+            lines.push("    shell: \"/bin/bash\"".into());
+            lines.push(format!("    sudo: {}", quoted(SUDO_RULE)));
+        }
+        if !self.keys.is_empty() {
+            lines.push("    ssh_authorized_keys:".into());
+            let keys = self.keys.iter();
+            lines.extend(keys.map(|key| format!("      - {}", quoted(key))));
+        }
+        lines.push(format!("write_files:\n  - path: {}", quoted(IDENTITY_PATH)));
+        lines.push("    permissions: \"0644\"".into());
+        lines.push(format!("    content: {}\n", quoted(&self.identity()?)));
+        Ok(lines.join("\n").into_bytes())
+    }
+
+    pub fn ignition(&self, version: IgnitionVersion) -> Result<Vec<u8>> {
+        let mut user = json!({ "name": self.user });
+        if !self.keys.is_empty() {
+            user["sshAuthorizedKeys"] = json!(self.keys);
+        }
+        let mut files = vec![ignition_file(IDENTITY_PATH, 0o644, &self.identity()?)];
+        if let Some(host) = self.host {
+            files.push(ignition_file("/etc/hostname", 0o644, &format!("{host}\n")));
+        }
+        if !self.is_root() {
+            let rule = format!("{} {SUDO_RULE}\n", self.user);
+            files.push(ignition_file("/etc/sudoers.d/kbuild", 0o440, &rule));
+        }
+        let document = json!({
+            "ignition": { "version": format!("{version}.0") },
+            "passwd": { "users": [user] },
+            "storage": { "files": files },
+        });
+        // The crate judges the text but does not write it: it would add a null for each field it
+        // knows, and so tie these bytes to its own version.
+        let text = serde_json::to_string_pretty(&document)? + "\n";
+        let (_, unknown) = ignition_config::Config::parse_str(&text)?;
+        ensure!(unknown.is_empty(), "Ignition {version}: {unknown:?}");
+        Ok(text.into_bytes())
+    }
+
+    fn is_root(&self) -> bool {
+        self.user == "root"
+    }
+
+    fn identity(&self) -> Result<String> {
+        #[derive(Serialize)]
+        struct Identity<'a> {
+            format: u32,
+            cluster: &'a str,
+            pool: &'a str,
+            #[serde(skip_serializing_if = "Option::is_none")]
+            host: Option<&'a str>,
+        }
+
+        let identity = Identity {
+            format: IDENTITY_FORMAT,
+            cluster: self.cluster,
+            pool: self.pool,
+            host: self.host,
+        };
+        Ok(serde_json::to_string(&identity)? + "\n")
+    }
+}
+
+fn ignition_file(path: &str, mode: u32, text: &str) -> Value {
+    let source = format!("data:;base64,{}", BASE64_STANDARD.encode(text));
+    json!({ "contents": { "source": source }, "mode": mode, "overwrite": true, "path": path })
+}
+
+/// A YAML string in ASCII. JSON's quoting would not do: YAML 1.1 takes more characters for line
+/// breaks, and refuses others.
+fn quoted(text: &str) -> String {
+    let escaped = text.chars().map(|character| match character {
+        '"' | '\\' => format!("\\{character}"),
+        '\n' => "\\n".to_owned(),
+        ' '..='~' => character.to_string(),
+        ..='\u{ffff}' => format!("\\u{:04x}", u32::from(character)),
+        _ => format!("\\U{:08x}", u32::from(character)),
+    });
+    format!("\"{}\"", escaped.collect::<String>())
+}
+
+#[cfg(test)]
+mod tests {
+    use kbuild_store::Digest;
+
+    use super::*;
+
+    #[test]
+    fn the_bytes_are_pinned() {
+        let data = UserData {
+            cluster: "demo",
+            pool: "no",
+            host: Some("010"),
+            user: "ops",
+            keys: ["ssh-ed25519 AAAA \"é\u{2028}🔑"].into(),
+        };
+        let expected = r#"#cloud-config
+hostname: "010"
+disable_root: true
+users:
+  - name: "ops"
+    shell: "/bin/bash"
+    sudo: "ALL=(ALL) NOPASSWD:ALL"
+    ssh_authorized_keys:
+      - "ssh-ed25519 AAAA \"\u00e9\u2028\U0001f511"
+write_files:
+  - path: "/etc/kbuild/identity.json"
+    permissions: "0644"
+    content: "{\"format\":1,\"cluster\":\"demo\",\"pool\":\"no\",\"host\":\"010\"}\n"
+"#;
+        assert_eq!(data.cloud_init().unwrap(), expected.as_bytes());
+        let ignition = data.ignition(IgnitionVersion::V3_3).unwrap();
+        assert_eq!(Digest::of(&ignition).short(), "3af0c51ec0d0");
+        for version in ["3.0", "3.1", "3.2", "3.4", "3.5", "3.6"] {
+            let other = data.ignition(version.parse().unwrap()).unwrap();
+            let other = String::from_utf8(other).unwrap();
+            assert_eq!(other.replace(version, "3.3").as_bytes(), ignition);
+        }
+    }
+}
