@@ -141,7 +141,7 @@ fn build_one(
 ) -> Result<Built<Disk>> {
     let (cluster, offline) = (&project.cluster, context.globals.offline);
     image::build(graph, &crate::image::request(image, lock)?, || {
-        lock::fetch_agent(graph, &project.dir, cluster, lock, image.arch, offline)?;
+        lock::fetch_agent(graph, &project.dir, cluster, lock, image.arch)?;
         let packages: Vec<_> = lock.packages(&image.name)?.iter().collect();
         let debs = lock::fetch_packages(graph, cluster, &packages, offline)?;
         Ok(packages

@@ -1,10 +1,85 @@
-use anyhow::{Result, bail};
+//! `kbuild lock`, and the locking that other commands do on their way.
 
-use super::Context;
+use std::collections::BTreeMap;
 
+use anyhow::Result;
+use kbuild_store::Graph;
+use serde_json::json;
+
+use super::project::Project;
+use super::{Context, Exit, output};
+use crate::lock::{self, Change, Lock, Options};
+
+/// Pin the version of every input in kbuild.lock
 #[derive(clap::Args)]
-pub struct Args {}
+pub struct Args {
+    /// Move these packages, images or `agent` to their newest versions [default: everything]
+    #[arg(long, num_args = 0.., value_name = "NAME")]
+    update: Option<Vec<String>>,
+}
 
-pub fn run(_: &Context, _: &Args) -> Result<()> {
-    bail!("kbuild lock is not built yet")
+pub fn run(context: &Context, args: &Args) -> Result<()> {
+    let project = Project::load(context)?;
+    let lock = settle_updating(context, &project, &context.graph()?, args.update.clone())?;
+    if context.globals.json {
+        return output::json(&json!({ "changes": lock.changes }));
+    }
+    if lock.changes.is_empty() {
+        return output::line("kbuild.lock is up to date");
+    }
+    describe(&lock)
+        .iter()
+        .try_for_each(|line| output::line(line))
+}
+
+/// The project's lock, made or changed first if the spec needs that.
+pub(super) fn settle(context: &Context, project: &Project, graph: &Graph) -> Result<Lock> {
+    let lock = settle_updating(context, project, graph, None)?;
+    for line in describe(&lock) {
+        output::note(&format!("kbuild.lock: {line}"));
+    }
+    Ok(lock)
+}
+
+fn settle_updating(
+    context: &Context,
+    project: &Project,
+    graph: &Graph,
+    update: Option<Vec<String>>,
+) -> Result<Lock> {
+    let options = Options {
+        offline: context.globals.offline,
+        locked: context.globals.locked,
+        update,
+    };
+    let needs = crate::image::needs(&project.cluster)?;
+    match lock::settle(graph, &project.dir, &project.cluster, &needs, &options) {
+        Err(error) if error.is::<lock::UnknownName>() => {
+            Err(Exit::WrongCall(error.to_string()).into())
+        }
+        settled => settled,
+    }
+}
+
+/// A line for each change, but only one for an image that is new or gone.
+fn describe(lock: &Lock) -> Vec<String> {
+    let mut by_input: BTreeMap<&str, Vec<&Change>> = BTreeMap::new();
+    for change in &lock.changes {
+        by_input.entry(&change.input).or_default().push(change);
+    }
+    let mut lines = Vec::new();
+    for (input, changes) in by_input {
+        let count = changes.len();
+        match input
+            .strip_prefix("image/")
+            .map(|image| lock.packages(image))
+        {
+            Some(Err(_)) => lines.push(format!("{input}: removed")),
+            Some(Ok(all)) if all.len() == count && changes.iter().all(|c| c.from.is_none()) => {
+                lines.push(format!("{input}: locked {count} packages"));
+            }
+            _ => lines.extend(changes.iter().map(ToString::to_string)),
+        }
+    }
+    lines
 }

@@ -1,147 +1,188 @@
-//! What a lock holds.
+//! `kbuild.lock` as text. Everything is sorted and each fact has a line, so that diffs are small.
 
-use std::collections::{BTreeMap, BTreeSet};
-use std::fmt;
+use std::collections::BTreeMap;
+use std::io::ErrorKind;
+use std::path::Path;
 
-use anyhow::{Context, Result};
+use anyhow::{Result, anyhow, bail};
 use kbuild_images::Arch;
 use kbuild_images::install::AccountIds;
-use kbuild_store::download::{Checksum, Sha256};
-use kbuild_store::{Blob, Digest};
+use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Lock {
-    pub accounts: AccountIds,
-    pub(super) agents: BTreeMap<Arch, LockedAgent>,
-    pub(super) images: BTreeMap<String, LockedImage>,
-}
+use super::model::{Lock, LockedAgent, LockedImage};
 
-impl Lock {
-    /// An image's packages, sorted by name.
-    pub fn packages(&self, image: &str) -> Result<&[LockedPackage]> {
-        let locked = self.images.get(image);
-        let locked = locked.with_context(|| format!("kbuild.lock has no image {image}"))?;
-        Ok(&locked.packages)
-    }
+pub const NAME: &str = "kbuild.lock";
+const VERSION: u32 = 1;
+const HEADER: &str = "# Written by kbuild. Commit it, and change it with `kbuild lock --update`.\n";
+const MAX_BYTES: u64 = 64 << 20;
+const RESTORE: &str = "restore it from version control, or delete it to lock everything anew";
 
-    /// The pinned agent, which need not be in the store yet.
-    pub fn agent(&self, arch: Arch) -> Result<Blob> {
-        let locked = self.agents.get(&arch);
-        let locked = locked.with_context(|| format!("kbuild.lock has no agent for {arch}"))?;
-        Ok(locked.blob())
-    }
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
-pub(super) struct LockedAgent {
-    pub blake3: Digest,
-    pub sha256: Sha256,
-    pub size: u64,
+struct Stored {
+    version: u32,
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    agents: BTreeMap<Arch, LockedAgent>,
+    #[serde(default)]
+    accounts: AccountIds,
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    images: BTreeMap<String, LockedImage>,
 }
 
-impl LockedAgent {
-    pub fn blob(&self) -> Blob {
-        Blob {
-            digest: self.blake3,
-            size: self.size,
+/// What every version of the format has.
+#[derive(Deserialize)]
+struct Versioned {
+    version: u32,
+}
+
+pub fn read(dir: &Path) -> Result<Option<Lock>> {
+    let path = dir.join(NAME);
+    match fs_err::metadata(&path) {
+        Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
+        Ok(meta) if meta.len() > MAX_BYTES => bail!("{NAME} is larger than 64 MiB; {RESTORE}"),
+        _ => parse(&fs_err::read(&path)?).map(Some),
+    }
+}
+
+pub fn write(dir: &Path, lock: &Lock) -> Result<()> {
+    let text = render(lock)?;
+    Ok(kbuild_store::atomic::write(
+        &dir.join(NAME),
+        text.as_bytes(),
+        0o644,
+    )?)
+}
+
+fn render(lock: &Lock) -> Result<String> {
+    let stored = Stored {
+        version: VERSION,
+        agents: lock.agents.clone(),
+        accounts: lock.accounts.clone(),
+        images: lock.images.clone(),
+    };
+    Ok(format!("{HEADER}{}", toml::to_string_pretty(&stored)?))
+}
+
+fn parse(bytes: &[u8]) -> Result<Lock> {
+    let Ok(text) = str::from_utf8(bytes) else {
+        bail!("{NAME} is not UTF-8 text; {RESTORE}");
+    };
+    let text = text.trim_start_matches('\u{feff}');
+    if text.trim().is_empty() {
+        bail!("{NAME} is empty; {RESTORE}");
+    }
+    let is_marker = |line: &str| {
+        ["<<<<<<<", "=======", ">>>>>>>"]
+            .iter()
+            .any(|m| line.starts_with(m))
+    };
+    if let Some(index) = text.lines().position(is_marker) {
+        bail!(
+            "{NAME}:{}: a merge conflict is unresolved; take the side that is deployed \
+             (`git checkout --ours {NAME}`, or --theirs), then run `kbuild lock`",
+            index + 1
+        );
+    }
+    let mut stored = match decode::<Stored>(text) {
+        Ok(stored) if stored.version == VERSION => stored,
+        other => match decode::<Versioned>(text)?.version {
+            VERSION => other?,
+            version => bail!(
+                "{NAME} has version {version}, and this kbuild reads version {VERSION}; upgrade kbuild"
+            ),
+        },
+    };
+    for (image, locked) in &mut stored.images {
+        locked.packages.sort_by(|a, b| a.name.cmp(&b.name));
+        let mut pairs = locked.packages.windows(2);
+        if let Some([twice, _]) = pairs.find(|pair| pair[0].name == pair[1].name) {
+            bail!(
+                "{NAME} lists {} twice for image {image}; {RESTORE}",
+                twice.name
+            );
         }
     }
+    Ok(Lock {
+        accounts: stored.accounts,
+        agents: stored.agents,
+        images: stored.images,
+        changes: Vec::new(),
+    })
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub(super) struct LockedImage {
-    pub request: Request,
-    pub packages: Vec<LockedPackage>,
+fn decode<T: DeserializeOwned>(text: &str) -> Result<T> {
+    toml::from_str(text).map_err(|error| {
+        let before = text.bytes().take(error.span().map_or(0, |span| span.start));
+        let line = before.filter(|&byte| byte == b'\n').count() + 1;
+        anyhow!("{NAME}:{line}: {}; {RESTORE}", error.message().trim_end())
+    })
 }
 
-/// All that an image's packages were chosen for. While it stays the same, so do they.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub(super) struct Request {
-    pub base: String,
-    pub arch: Arch,
-    pub packages: BTreeSet<String>,
-    /// A hash of each repository's definition.
-    pub repositories: BTreeMap<String, String>,
-}
+#[cfg(test)]
+mod tests {
+    use super::*;
 
-/// A package, with its relations: they let it stay locked after the index has dropped it.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(deny_unknown_fields)]
-pub struct LockedPackage {
-    pub name: String,
-    pub version: String,
-    /// The image's architecture, or `all`.
-    pub arch: String,
-    pub origin: Origin,
-    /// The date of the index that listed it, in the form that Debian's snapshot archive takes.
-    #[serde(default, skip_serializing_if = "String::is_empty")]
-    pub seen: String,
-    /// Below the origin's root.
-    pub path: String,
-    pub size: u64,
-    pub sha256: Sha256,
-    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
-    pub essential: bool,
-    #[serde(default, skip_serializing_if = "String::is_empty")]
-    pub multi_arch: String,
-    #[serde(default, skip_serializing_if = "String::is_empty")]
-    pub provides: String,
-    #[serde(default, skip_serializing_if = "String::is_empty")]
-    pub pre_depends: String,
-    #[serde(default, skip_serializing_if = "String::is_empty")]
-    pub depends: String,
-    #[serde(default, skip_serializing_if = "String::is_empty")]
-    pub conflicts: String,
-    #[serde(default, skip_serializing_if = "String::is_empty")]
-    pub breaks: String,
-}
+    /// Released locks look like this, so it must stay readable.
+    const SAMPLE: &str = r#"# Written by kbuild. Commit it, and change it with `kbuild lock --update`.
+version = 1
 
-impl LockedPackage {
-    pub fn checksum(&self) -> Checksum {
-        Checksum {
-            sha256: self.sha256,
-            size: self.size,
+[agents.amd64]
+blake3 = "1111111111111111111111111111111111111111111111111111111111111111"
+size = 7
+
+[accounts.users]
+sshd = 990
+
+[accounts.groups]
+kvm = 991
+
+[images.node.request]
+base = "debian:trixie"
+arch = "amd64"
+packages = [
+    "a",
+    "b=1",
+]
+
+[[images.node.packages]]
+name = "a"
+version = "1"
+arch = "all"
+origin = "debian-security"
+seen = "20250809T102433Z"
+path = "pool/a.deb"
+size = 5
+sha256 = "2222222222222222222222222222222222222222222222222222222222222222"
+depends = "b"
+"#;
+
+    #[test]
+    fn a_lock_is_written_back_the_same_however_it_was_saved() {
+        let windows = format!("\u{feff}{}", SAMPLE.replace('\n', "\r\n"));
+        for text in [SAMPLE, &windows] {
+            assert_eq!(render(&parse(text.as_bytes()).unwrap()).unwrap(), SAMPLE);
         }
     }
-}
 
-/// The archive that a package is in, whichever mirror serves it.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(try_from = "String", into = "String")]
-pub enum Origin {
-    Debian,
-    DebianSecurity,
-    /// One of the spec's `[repositories]`.
-    Repository(String),
-}
-
-impl fmt::Display for Origin {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Debian => f.write_str("debian"),
-            Self::DebianSecurity => f.write_str("debian-security"),
-            Self::Repository(name) => write!(f, "repositories.{name}"),
-        }
-    }
-}
-
-impl From<Origin> for String {
-    fn from(origin: Origin) -> Self {
-        origin.to_string()
-    }
-}
-
-impl TryFrom<String> for Origin {
-    type Error = &'static str;
-
-    fn try_from(text: String) -> Result<Self, Self::Error> {
-        match (text.as_str(), text.strip_prefix("repositories.")) {
-            ("debian", _) => Ok(Self::Debian),
-            ("debian-security", _) => Ok(Self::DebianSecurity),
-            (_, Some(name)) => Ok(Self::Repository(name.to_owned())),
-            _ => Err("an origin is debian, debian-security or repositories.NAME"),
+    #[test]
+    fn a_bad_lock_is_refused_with_its_line_and_cause() {
+        let package = &SAMPLE[SAMPLE.find("[[").unwrap()..];
+        for (old, new, expected) in [
+            (
+                "size = 7",
+                "<<<<<<< HEAD",
+                "kbuild.lock:6: a merge conflict",
+            ),
+            ("version = 1", "version = 2\nnew = 1", "upgrade kbuild"),
+            ("version = 1", "version = 2", "upgrade kbuild"),
+            ("\"2222", "\"", "kbuild.lock:30: a SHA-256"),
+            ("depends", "depend", "kbuild.lock:31: unknown field"),
+            (package, &package.repeat(2), "lists a twice"),
+            (SAMPLE, "\n", "is empty"),
+        ] {
+            let error = parse(SAMPLE.replace(old, new).as_bytes()).unwrap_err();
+            assert!(error.to_string().contains(expected), "{error}");
         }
     }
 }

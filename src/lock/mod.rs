@@ -1,16 +1,28 @@
 //! `kbuild.lock`: which version of each input the images are made of, and getting those inputs.
 
+mod agent;
+mod apt_sources;
+mod changes;
 mod file;
+mod indexes;
+mod mirrors;
+mod model;
+mod resolve;
+mod settle;
 
 use std::collections::BTreeMap;
-use std::path::Path;
 
 use anyhow::{Result, bail};
 use kbuild_images::Arch;
+use kbuild_store::download::{Downloader, Unavailable};
 use kbuild_store::{Blob, Graph};
 
 use crate::cluster::Cluster;
-pub use file::{Lock, LockedPackage, Origin};
+pub use agent::fetch as fetch_agent;
+pub use changes::Change;
+use mirrors::Mirrors;
+pub use model::{Lock, LockedPackage, Origin};
+pub use settle::{UnknownName, settle};
 
 /// What the spec and its recipes ask of the lock.
 #[derive(Clone, Debug, Default)]
@@ -37,29 +49,30 @@ pub struct Options {
     pub update: Option<Vec<String>>,
 }
 
-/// The lock in `dir`, first changed as far as `needs` and `options` call for.
-pub fn settle(_: &Graph, _dir: &Path, _: &Cluster, _: &Needs, _: &Options) -> Result<Lock> {
-    bail!("locking is not built yet")
-}
-
 /// One object for each of `packages`, in their order.
 pub fn fetch_packages(
-    _: &Graph,
-    _: &Cluster,
-    _packages: &[&LockedPackage],
-    _offline: bool,
+    graph: &Graph,
+    cluster: &Cluster,
+    packages: &[&LockedPackage],
+    offline: bool,
 ) -> Result<Vec<Blob>> {
-    bail!("fetching is not built yet")
+    download(&Downloader::new(graph, offline), cluster, packages)
 }
 
-/// Puts the agent that `lock` pins for `arch` into the store.
-pub fn fetch_agent(
-    _: &Graph,
-    _dir: &Path,
-    _: &Cluster,
-    _: &Lock,
-    _: Arch,
-    _offline: bool,
-) -> Result<Blob> {
-    bail!("fetching is not built yet")
+fn download(
+    downloader: &Downloader,
+    cluster: &Cluster,
+    packages: &[&LockedPackage],
+) -> Result<Vec<Blob>> {
+    let mirrors = Mirrors::find(cluster)?;
+    let files = packages
+        .iter()
+        .map(|package| mirrors.download_of(package, cluster));
+    match downloader.fetch_all("package", &files.collect::<Result<Vec<_>>>()?) {
+        Err(error) if error.is::<Unavailable>() => bail!(
+            "{error}\ntry again, or with another mirror; if this version is gone for good, \
+             run `kbuild lock --update`"
+        ),
+        fetched => fetched,
+    }
 }

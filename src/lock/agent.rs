@@ -1,0 +1,149 @@
+//! The agent as an input. Two builds of one source differ, so the lock pins one build for each
+//! architecture, and `kbuild.vendor/` carries it to other machines.
+
+use std::fs;
+use std::io::Read;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, bail};
+use kbuild_images::Arch;
+use kbuild_images::debian::{Program, Version};
+use kbuild_store::{Blob, Graph, atomic};
+
+use super::Lock;
+use super::model::LockedAgent;
+use crate::cluster::Cluster;
+
+const VENDOR: &str = "kbuild.vendor";
+const PREFIX: &str = "kbuild-agent-";
+const ZSTD_LEVEL: i32 = 3;
+
+/// Whether the spec names no agent, or the one from which `pinned` was taken.
+pub fn is_current(pinned: &LockedAgent, cluster: &Cluster, arch: Arch) -> bool {
+    let named = cluster.sources.agent.get(&arch);
+    named.is_none() || named == pinned.source.as_ref()
+}
+
+/// Takes the agent that the spec names, or else the one beside kbuild, into the store.
+pub fn pin(
+    graph: &Graph,
+    dir: &Path,
+    cluster: &Cluster,
+    lock: &Lock,
+    arch: Arch,
+) -> Result<LockedAgent> {
+    let source = cluster.sources.agent.get(&arch).cloned();
+    let path = source
+        .as_ref()
+        .map_or_else(beside_kbuild, |path| Ok(dir.join(path)))?;
+    let images = lock
+        .images
+        .values()
+        .filter(|image| image.request.arch == arch);
+    let libcs = images
+        .flat_map(|image| &image.packages)
+        .filter(|p| p.name == "libc6");
+    let oldest_libc = libcs.map(|libc| Version(&libc.version)).min();
+    let read = || {
+        let bytes = fs::read(&path)?;
+        Program::parse(&bytes)?
+            .check_runs_on(arch, oldest_libc.map_or("0", |version| version.0))?;
+        anyhow::Ok(bytes)
+    };
+    let bytes = match read() {
+        Ok(bytes) => bytes,
+        Err(cause) => bail!(
+            "{} cannot be the agent of {arch} images: {cause:#}\n\
+             name a kbuild-agent built for Linux on {arch} in [sources] agent",
+            path.display()
+        ),
+    };
+    let Blob { digest, size } = graph.store().put(&bytes)?;
+    Ok(LockedAgent {
+        blake3: digest,
+        size,
+        source,
+    })
+}
+
+/// Puts the agent that `lock` pins for `arch` into the store.
+pub fn fetch(
+    graph: &Graph,
+    dir: &Path,
+    cluster: &Cluster,
+    lock: &Lock,
+    arch: Arch,
+) -> Result<Blob> {
+    let blob = lock.agent(arch)?;
+    if graph.store().contains(blob) {
+        return Ok(blob);
+    }
+    let named = cluster.sources.agent.get(&arch).map(|path| dir.join(path));
+    let vendored = vendor_path(dir, arch, blob);
+    for path in named
+        .into_iter()
+        .chain([vendored.clone()])
+        .chain(beside_kbuild())
+    {
+        let read = || {
+            let file = std::io::BufReader::new(fs::File::open(&path)?);
+            let source = kbuild_images::deb::decoder(&path.to_string_lossy(), file)?;
+            let mut bytes = Vec::new();
+            source.take(blob.size).read_to_end(&mut bytes)?;
+            anyhow::Ok(bytes)
+        };
+        if let Some(bytes) = read().ok().filter(|bytes| Blob::of(bytes) == blob) {
+            return Ok(graph.store().put(&bytes)?);
+        }
+    }
+    bail!(
+        "the agent that kbuild.lock pins for {arch} is not here: {} is {}; \
+         restore it from version control, or pin this machine's with `kbuild lock --update agent`",
+        vendored.display(),
+        if vendored.exists() {
+            "damaged"
+        } else {
+            "missing"
+        }
+    )
+}
+
+/// Copies an agent from the store to `kbuild.vendor/`.
+pub fn vendor(graph: &Graph, dir: &Path, arch: Arch, blob: Blob) -> Result<()> {
+    let packed = zstd::bulk::compress(&graph.store().read(blob)?, ZSTD_LEVEL)?;
+    fs_err::create_dir_all(dir.join(VENDOR))?;
+    Ok(atomic::write(
+        &vendor_path(dir, arch, blob),
+        &packed,
+        0o644,
+    )?)
+}
+
+/// Removes the vendored agents that `lock` does not pin. One that stays does no harm.
+pub fn tidy(dir: &Path, lock: &Lock) {
+    let pinned = lock.agents.iter();
+    let kept: Vec<_> = pinned
+        .map(|(&arch, a)| vendor_path(dir, arch, a.blob()))
+        .collect();
+    for entry in fs::read_dir(dir.join(VENDOR))
+        .into_iter()
+        .flatten()
+        .flatten()
+    {
+        let name = entry.file_name().to_string_lossy().into_owned();
+        if name.starts_with(PREFIX) && name.ends_with(".zst") && !kept.contains(&entry.path()) {
+            let _ = fs::remove_file(entry.path());
+        }
+    }
+}
+
+fn vendor_path(dir: &Path, arch: Arch, blob: Blob) -> PathBuf {
+    let name = format!("{PREFIX}{arch}-{}.zst", blob.digest.short());
+    dir.join(VENDOR).join(name)
+}
+
+fn beside_kbuild() -> Result<PathBuf> {
+    let kbuild = std::env::current_exe().and_then(fs::canonicalize);
+    let kbuild = kbuild.context("cannot tell where kbuild is installed")?;
+    Ok(kbuild.with_file_name("kbuild-agent"))
+}

@@ -1,0 +1,63 @@
+//! What differs between two locks.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fmt;
+
+use serde::Serialize;
+
+use super::Lock;
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+pub struct Change {
+    /// `image/NAME`, or `agent`.
+    pub input: String,
+    /// A package, or the agent's architecture.
+    pub name: String,
+    pub from: Option<String>,
+    pub to: Option<String>,
+}
+
+impl fmt::Display for Change {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { input, name, .. } = self;
+        match (&self.from, &self.to) {
+            (Some(from), Some(to)) => write!(f, "{input}: changed {name} {from} -> {to}"),
+            (None, Some(to)) => write!(f, "{input}: added {name} {to}"),
+            (from, None) => write!(
+                f,
+                "{input}: removed {name} {}",
+                from.as_deref().unwrap_or("")
+            ),
+        }
+    }
+}
+
+pub fn between(old: &Lock, new: &Lock) -> Vec<Change> {
+    let (old, new) = (pins(old), pins(new));
+    let keys: BTreeSet<_> = old.keys().chain(new.keys()).collect();
+    let changed = keys.into_iter().filter(|key| old.get(key) != new.get(key));
+    changed
+        .map(|key| Change {
+            input: key.0.clone(),
+            name: key.1.to_owned(),
+            from: old.get(key).map(|(version, _)| version.clone()),
+            to: new.get(key).map(|(version, _)| version.clone()),
+        })
+        .collect()
+}
+
+/// Each input's version and hash.
+fn pins(lock: &Lock) -> BTreeMap<(String, &str), (String, String)> {
+    let mut pins = BTreeMap::new();
+    for (arch, agent) in &lock.agents {
+        let pin = (agent.blake3.short(), agent.blake3.to_string());
+        pins.insert(("agent".to_owned(), arch.name()), pin);
+    }
+    for (image, locked) in &lock.images {
+        for package in &locked.packages {
+            let pin = (package.version.clone(), package.sha256.to_string());
+            pins.insert((format!("image/{image}"), package.name.as_str()), pin);
+        }
+    }
+    pins
+}

@@ -1,0 +1,301 @@
+//! Brings the lock into line with the spec.
+//!
+//! The file is replaced once, at the end, so any failure leaves the old one. Runs that would
+//! change it take turns; a run that finds it satisfied waits for nobody.
+
+use std::collections::BTreeSet;
+use std::fs::{File, TryLockError};
+use std::path::Path;
+
+use anyhow::{Context, Result, bail};
+use kbuild_images::Arch;
+use kbuild_images::debian::clauses;
+use kbuild_images::install::AccountIds;
+use kbuild_store::download::Downloader;
+use kbuild_store::{Digest, Graph};
+
+use super::indexes::Loader;
+use super::model::{LockedImage, Request};
+use super::resolve::{self, Renew};
+use super::{ImageNeeds, Lock, LockedPackage, Needs, Options, agent, changes, file, mirrors};
+use crate::cluster::{Cluster, nearest};
+
+/// A package that declares system accounts is one of these, or depends on one.
+const ACCOUNT_MAKERS: [&str; 5] = [
+    "base-passwd",
+    "libsystemd-shared",
+    "systemd",
+    "systemd-standalone-sysusers",
+    "systemd-sysusers",
+];
+const AGENT: &str = "agent";
+
+/// `--update` was given a name that the lock does not have.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct UnknownName(String);
+
+/// The lock in `dir`, first changed as far as `needs` and `options` call for.
+pub fn settle(
+    graph: &Graph,
+    dir: &Path,
+    cluster: &Cluster,
+    needs: &Needs,
+    options: &Options,
+) -> Result<Lock> {
+    let requests = needs.images.iter();
+    let requests = requests.map(|(name, image)| Ok((name.as_str(), request(cluster, image)?)));
+    let job = Job {
+        graph,
+        dir,
+        cluster,
+        options,
+        requests: requests.collect::<Result<_>>()?,
+    };
+    if options.update.is_none() {
+        let found = file::read(dir)?;
+        let is_there = found.is_some();
+        let lock = found.unwrap_or_default();
+        match job.mismatch(&lock) {
+            None if is_there || options.locked => return Ok(lock),
+            Some(_) if options.locked && !is_there => return refuse("there is none yet"),
+            Some(reason) if options.locked => return refuse(&reason),
+            _ => {}
+        }
+    }
+    let _turn = take_turn(graph, dir)?;
+    graph.repairing(|| job.rewrite())
+}
+
+fn refuse(reason: &str) -> Result<Lock> {
+    bail!(
+        "kbuild.lock must change ({reason}), and --locked forbids that; run `kbuild lock` and commit the result"
+    )
+}
+
+fn request(cluster: &Cluster, image: &ImageNeeds) -> Result<Request> {
+    let definition = |name: &String| {
+        // The root prints without credentials, so new ones leave the lock alone.
+        let (repository, root) = mirrors::repository(cluster, name)?;
+        let components: BTreeSet<_> = repository.components.iter().collect();
+        let json = serde_json::to_vec(&(root.to_string(), &repository.suite, components))?;
+        Ok((name.clone(), Digest::of(&json).short()))
+    };
+    Ok(Request {
+        base: image.base.clone(),
+        arch: image.arch,
+        packages: image.packages.iter().cloned().collect(),
+        repositories: image
+            .repositories
+            .iter()
+            .map(definition)
+            .collect::<Result<_>>()?,
+    })
+}
+
+/// Locks the folder, not the file, which is replaced and may not exist yet.
+fn take_turn(graph: &Graph, dir: &Path) -> Result<File> {
+    let folder = fs_err::File::open(dir)?.into_file();
+    // Where the file system has no locks, the write is still atomic.
+    if let Err(TryLockError::WouldBlock) = folder.try_lock() {
+        let label = "Waiting for another kbuild to finish with kbuild.lock";
+        let _task = graph.progress().task(label, 0, kbuild_store::Unit::Items);
+        folder.lock()?;
+    }
+    Ok(folder)
+}
+
+struct Job<'a> {
+    graph: &'a Graph,
+    dir: &'a Path,
+    cluster: &'a Cluster,
+    options: &'a Options,
+    requests: Vec<(&'a str, Request)>,
+}
+
+impl Job<'_> {
+    fn arches(&self) -> BTreeSet<Arch> {
+        self.requests.iter().map(|(_, r)| r.arch).collect()
+    }
+
+    /// Why `lock` does not fit the spec, if it does not.
+    fn mismatch(&self, lock: &Lock) -> Option<String> {
+        for (name, request) in &self.requests {
+            let reason = match lock.images.get(*name) {
+                None => "is not in it",
+                Some(old) if old.request != *request => "asks for other packages or repositories",
+                Some(old) if resolve::within(old, request).is_none() => "lacks packages in it",
+                Some(_) => continue,
+            };
+            return Some(format!("image {name} {reason}"));
+        }
+        if lock.images.len() != self.requests.len() {
+            return Some("it has an image that the spec has not".to_owned());
+        }
+        let is_pinned = |arch: &Arch| {
+            let pinned = lock.agents.get(arch);
+            pinned.is_some_and(|pinned| agent::is_current(pinned, self.cluster, *arch))
+        };
+        let unpinned = self.arches().into_iter().find(|arch| !is_pinned(arch));
+        unpinned.map(|arch| format!("the spec's agent for {arch} is not in it"))
+    }
+
+    fn rewrite(&self) -> Result<Lock> {
+        let found = file::read(self.dir)?;
+        let old = found.clone().unwrap_or_default();
+        self.check_names(&old)?;
+        let mut new = Lock {
+            accounts: old.accounts.clone(),
+            ..Lock::default()
+        };
+        let downloader = Downloader::new(self.graph, self.options.offline);
+        let mut loader = Loader::new(self.graph, &downloader, self.cluster);
+        for (name, request) in &self.requests {
+            let packages = self.choose(&mut loader, name, old.images.get(*name), request)?;
+            let request = request.clone();
+            new.images
+                .insert((*name).to_owned(), LockedImage { request, packages });
+        }
+        let fresh_agents = self.pin_agents(&old, &mut new)?;
+        if self.options.locked && new != old {
+            return refuse("--update found something to change");
+        }
+        for (name, image) in &new.images {
+            if old.images.get(name).map(|old| &old.packages) != Some(&image.packages) {
+                self.pin_accounts(&downloader, name, &image.packages, &mut new.accounts)?;
+            }
+        }
+        if self.options.locked {
+            return Ok(new);
+        }
+        for arch in fresh_agents {
+            agent::vendor(self.graph, self.dir, arch, new.agent(arch)?)?;
+        }
+        if found.as_ref() != Some(&new) {
+            file::write(self.dir, &new)?;
+            agent::tidy(self.dir, &new);
+            new.changes = changes::between(&old, &new);
+        }
+        Ok(new)
+    }
+
+    fn choose(
+        &self,
+        loader: &mut Loader,
+        image: &str,
+        old: Option<&LockedImage>,
+        request: &Request,
+    ) -> Result<Vec<LockedPackage>> {
+        let renew = match &self.options.update {
+            Some(names) if names.is_empty() || names.iter().any(|n| n == image && n != AGENT) => {
+                Renew::All
+            }
+            names => {
+                let locked = old.iter().flat_map(|old| &old.packages).map(|p| &p.name);
+                let named = locked.filter(|name| names.iter().flatten().any(|n| n == *name));
+                Renew::Packages(named.map(String::as_str).collect())
+            }
+        };
+        let unrenewed = old.filter(|_| renew.is_nothing());
+        if let Some(packages) = unrenewed.and_then(|old| resolve::within(old, request)) {
+            return Ok(packages);
+        }
+        resolve::against(&loader.load(request)?, old, request, &renew)
+            .with_context(|| format!("cannot choose the packages of image {image}"))
+    }
+
+    fn pin_accounts(
+        &self,
+        downloader: &Downloader,
+        image: &str,
+        packages: &[LockedPackage],
+        ids: &mut AccountIds,
+    ) -> Result<()> {
+        let names: Vec<_> = packages.iter().map(|package| &*package.name).collect();
+        let makers: Vec<_> = packages
+            .iter()
+            .filter(|p| may_declare_accounts(p))
+            .collect();
+        let blobs = super::download(downloader, self.cluster, &makers)?;
+        let debs: Vec<_> = makers
+            .iter()
+            .map(|package| &*package.name)
+            .zip(blobs)
+            .collect();
+        crate::image::pin_accounts(self.graph, self.cluster, image, &names, &debs, ids)
+    }
+
+    /// Gives the architectures whose agent was taken anew.
+    fn pin_agents(&self, old: &Lock, new: &mut Lock) -> Result<Vec<Arch>> {
+        let update = self.options.update.as_deref();
+        let is_named = update.is_some_and(|names| names.iter().any(|name| name == AGENT));
+        let is_renewed = is_named || update == Some(&[]);
+        let mut fresh = Vec::new();
+        let mut failure = None;
+        for arch in self.arches() {
+            let kept = old.agents.get(&arch).cloned();
+            let kept = kept.filter(|pinned| agent::is_current(pinned, self.cluster, arch));
+            let pinned = match kept {
+                Some(kept) if !is_renewed => kept,
+                kept => match (
+                    agent::pin(self.graph, self.dir, self.cluster, new, arch),
+                    kept,
+                ) {
+                    (Ok(pinned), _) => {
+                        fresh.push(arch);
+                        pinned
+                    }
+                    // A colleague's machine may have pinned what this one cannot build.
+                    (Err(error), Some(kept)) if !error.is::<kbuild_store::Error>() => {
+                        let warning = format!("keeping the pinned agent for {arch}");
+                        self.graph.progress().warn(&warning);
+                        failure = Some(error);
+                        kept
+                    }
+                    (Err(error), _) => return Err(error),
+                },
+            };
+            new.agents.insert(arch, pinned);
+        }
+        match failure {
+            Some(error) if is_named && fresh.is_empty() => Err(error),
+            _ => Ok(fresh),
+        }
+    }
+
+    fn check_names(&self, old: &Lock) -> Result<()> {
+        let locked = old.images.values().flat_map(|image| &image.packages);
+        let requested = self
+            .requests
+            .iter()
+            .flat_map(|(_, request)| &request.packages);
+        let mut known: Vec<_> = locked
+            .map(|p| &p.name)
+            .chain(requested)
+            .map(String::as_str)
+            .collect();
+        known.extend(self.requests.iter().map(|(image, _)| *image).chain([AGENT]));
+        let mut names = self.options.update.iter().flatten();
+        let Some(name) = names.find(|name| !known.contains(&name.as_str())) else {
+            return Ok(());
+        };
+        let remedy = match nearest(name, &known) {
+            Some(near) => format!("did you mean {near}?"),
+            None => "name a locked package, an image, or `agent`".to_owned(),
+        };
+        Err(UnknownName(format!("kbuild.lock has nothing called {name:?}; {remedy}")).into())
+    }
+}
+
+fn may_declare_accounts(package: &LockedPackage) -> bool {
+    let fields = [&package.pre_depends, &package.depends];
+    let relations = fields
+        .into_iter()
+        .flat_map(|field| clauses(field))
+        .flatten()
+        .flatten();
+    let mut names = relations
+        .map(|relation| relation.name)
+        .chain([&*package.name]);
+    names.any(|name| ACCOUNT_MAKERS.contains(&name))
+}
