@@ -59,7 +59,9 @@ pub fn read(tarball: &[u8]) -> Result<(Manifest, Contents)> {
     for member in members {
         let member = member?;
         let (name, bytes) = (&member.name, member.bytes);
-        let path = name.strip_prefix(FILES).filter(|path| awaited.remove(*path));
+        let path = name
+            .strip_prefix(FILES)
+            .filter(|path| awaited.remove(*path));
         let Some(Entry::File(file)) = path.and_then(|path| manifest.entries.get(path)) else {
             bail!("{name:?} is there twice, or is not in the manifest");
         };

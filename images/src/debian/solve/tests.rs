@@ -121,7 +121,7 @@ fn a_solution_is_found_exactly_when_trying_every_set_finds_one() {
             let bound = ["", "", " (= 0)", " (>= 1)"][random.usize(..4)];
             format!("p{}{bound}", random.usize(..7))
         };
-        let line = |n| {
+        let line = |n: usize| {
             let [a, b, c, d] = std::array::from_fn(|_| relation());
             let provides = ["", "p5", "p6 (= 1)"][n % 3];
             let (name, version) = (n / 2, n % 2);
