@@ -2,6 +2,8 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use kbuild_images::disk::Layout;
+
 use super::reader::{At, Table};
 use super::settings::without_repeats;
 use super::{Files, config};
@@ -113,10 +115,7 @@ pub fn images<'d>(
         let arch = table.or("arch", Arch::Amd64);
         let files = config::image_files(table, files);
         let kernel_args = table.or_default("kernel_args");
-        let slot_size = table.or("slot_size", Size::DEFAULT_SLOT);
-        let disk_size = table
-            .optional("disk_size")
-            .map(|size| disk_size(size, slot_size));
+        let (slot_size, disk_size) = sizes(table)?;
         Some(Image {
             name: name?,
             base,
@@ -183,10 +182,18 @@ fn chosen_repositories(given: Option<Vec<At<&str>>>, all: &Named<Repository>) ->
     chosen.into_iter().map(|(name, _)| name.clone()).collect()
 }
 
-fn disk_size(At { value, place }: At<Size>, slot_size: Size) -> Size {
-    if value.bytes() <= 2 * slot_size.bytes() {
-        let cause = format!("{value} leaves no room beside two root slots of {slot_size}");
-        place.refuse(cause, "raise `disk_size`, or lower `slot_size`");
+/// The sizes of a slot and of the disk, if the disk's layout can be made of them.
+fn sizes(table: &mut Table) -> Option<(Size, Option<Size>)> {
+    let slot: Option<At<Size>> = table.or_parse("slot_size", &Size::DEFAULT_SLOT.to_string());
+    let disk: Option<At<Size>> = table.optional("disk_size");
+    let (slot, disk_size) = (slot?, disk.as_ref().map(|disk| disk.value));
+    let name = table.place.key().trim_start_matches("images.");
+    if let Err(error) = Layout::new(name, slot.value.bytes(), disk_size.map(Size::bytes)) {
+        let message = error.to_string();
+        let (cause, remedy) = message
+            .split_once("; ")
+            .unwrap_or((&message, "change the size"));
+        disk.as_ref().unwrap_or(&slot).place.refuse(cause, remedy);
     }
-    value
+    Some((slot.value, disk_size))
 }

@@ -27,7 +27,7 @@ pub use table::Table;
 pub use text::SIZE_LIMIT;
 
 use crate::cluster::{Invalid, Origin};
-use text::Text;
+use text::{DUPLICATE_KEY, Text};
 
 /// What came of reading a document.
 #[derive(Debug)]
@@ -104,15 +104,14 @@ impl Document {
         for error in &errors {
             let span = error.span().unwrap_or_default();
             // The parser's later complaints about a line follow from its first.
-            if lines_told.insert(self.text.line_of(span.start)) {
+            if lines_told.insert(self.text.line_of(span.start)) || error.message() == DUPLICATE_KEY
+            {
                 self.place(span.clone())
                     .report(self.text.explain(error.message(), span));
             }
         }
         // Past any other slip in the syntax, what the parser recovered is guesswork.
-        let is_whole = errors
-            .iter()
-            .all(|error| error.message() == "duplicate key");
+        let is_whole = errors.iter().all(|error| error.message() == DUPLICATE_KEY);
         is_whole.then(|| Table::read(self.place(0..0), Some(root.get_ref()), top))?
     }
 }

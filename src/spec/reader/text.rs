@@ -7,6 +7,9 @@ use crate::cluster::Invalid;
 /// The most bytes that a document may have.
 pub const SIZE_LIMIT: usize = 8 << 20;
 
+/// What the TOML parser says of a key that is given twice.
+pub const DUPLICATE_KEY: &str = "duplicate key";
+
 /// Has no byte order mark, and LF where the file had CRLF.
 pub struct Text {
     text: String,
@@ -82,7 +85,7 @@ impl Text {
     pub fn explain(&self, message: &str, span: Range<usize>) -> Invalid {
         let line = self.at(self.line_around(span.start));
         let first_word = line.split_whitespace().next().unwrap_or_default();
-        let remedy = if message == "duplicate key" {
+        let remedy = if message == DUPLICATE_KEY {
             let cause = format!("`{}` is given twice", self.at(span));
             return Invalid::new(cause, "remove or rename one of the two");
         } else if message.contains("recurs") {
@@ -93,6 +96,8 @@ impl Text {
             "retype the line: it holds a no-break space or an invisible character"
         } else if ["<<<<<<<", "=======", ">>>>>>>"].contains(&first_word) {
             "resolve the merge conflict"
+        } else if first_word.starts_with("```") {
+            "remove this line: it is a Markdown code fence"
         } else if first_word.ends_with(':') {
             "write `key = value`: this file is TOML, not YAML"
         } else if message.contains("escape") {

@@ -29,6 +29,7 @@ user = "root" | port = 65536 | 15 | 1 to 65535
 authorized_keys | authorized-keys | 16 | did you mean `authorized_keys`?
 keys = [] | keys = ["ssh-ed25519 AAAAC3NzaC1lZDI1NTE5AAAAIA=="] | 16 | cut short
 keys = [] | keys = "x" | 16 | expected a list
+[cache] | ```toml | 18 | Markdown code fence
 [images.node] | [image.node] | 20 | did you mean `images`?
 debian:trixie | ubuntu:noble | 21 | use `debian:trixie`
 ["kubernetes"] | ["kuberentes"] | 22 | did you mean "kubernetes"?
@@ -38,7 +39,8 @@ recipes = | recipe = | 22 | did you mean `recipes`?
 "amd64" | "AMD64" | 24 | did you mean "amd64"?
 arch = "amd64" | repositories = ["own"] | 24 | not among the spec's repositories
 arch = "amd64" | slot_size = "2GB" | 24 | "2GiB"
-arch = "amd64" | disk_size = "4GiB" | 24 | two root slots of 2GiB
+arch = "amd64" | disk_size = "4200MiB" | 24 | raise images.node.disk_size
+arch = "amd64" | slot_size = "2TiB" | 24 | to 1 TiB
 arch = "amd64" | kernel_args = ["quiet splash"] | 24 | item of its own
 /etc/issue | /etc/machine-id | 25 | same on every machine
 /etc/issue | /etc/ssh/ssh_host_rsa_key | 25 | same on every machine
@@ -196,6 +198,20 @@ fn all_errors_come_at_once_in_order() {
         .map(|found| (found.line, found.column))
         .collect();
     assert_eq!(places, [(3, 14), (35, 11), (35, 37), (37, 1)]);
+}
+
+#[test]
+fn each_repeated_key_is_named_and_the_rest_is_still_read() {
+    let spec = with("sysctl = { a = 1, a = 2, b = 1, b = 2 }");
+    let causes: Vec<_> = check(spec)
+        .diagnostics
+        .into_iter()
+        .map(|found| found.cause)
+        .collect();
+    assert_eq!(
+        causes,
+        ["unknown key", "`a` is given twice", "`b` is given twice"]
+    );
 }
 
 #[test]
