@@ -1,0 +1,137 @@
+//! `kbuild.known_hosts`: each host's key, pinned on first contact, in OpenSSH's format.
+//!
+//! ssh never writes that file. It reads a copy, and notes a new key in a scratch file for that
+//! host; the key is then added here, atomically and under a lock, unless another got there first.
+
+use std::collections::BTreeSet;
+use std::io::ErrorKind;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Error, Result, anyhow};
+use kbuild_store::{Digest, atomic};
+
+use super::shell_word;
+
+const NAME: &str = "kbuild.known_hosts";
+
+pub struct KnownHosts {
+    dir: PathBuf,
+    scratch: tempfile::TempDir,
+}
+
+impl KnownHosts {
+    pub fn open(dir: &Path) -> Result<Self> {
+        let scratch = tempfile::Builder::new().prefix("kbuild-ssh-").tempdir();
+        let scratch = scratch.context("cannot make a temporary folder")?;
+        fs_err::write(scratch.path().join(NAME), read(&dir.join(NAME))?)?;
+        Ok(Self {
+            dir: dir.into(),
+            scratch,
+        })
+    }
+
+    /// The file for ssh to note a new key in, and the pins as they were at the start.
+    pub fn files(&self, alias: &str) -> [PathBuf; 2] {
+        let own = Digest::of(alias.as_bytes()).to_string();
+        [own.as_str(), NAME].map(|name| self.scratch.path().join(name))
+    }
+
+    /// Pins the keys that ssh has noted for `aliases`.
+    pub fn pin(&self, aliases: &[String]) -> Result<()> {
+        for alias in aliases {
+            let [noted, _] = self.files(alias);
+            let noted = read(&noted)?;
+            for key in keys(&noted, alias) {
+                self.add(alias, key)?;
+            }
+        }
+        Ok(())
+    }
+
+    fn add(&self, alias: &str, key: [&str; 2]) -> Result<()> {
+        // The file itself is replaced, so it cannot carry the lock.
+        let lock = std::fs::File::open(&self.dir).and_then(|dir| dir.lock().map(|()| dir));
+        let _lock = lock.with_context(|| format!("cannot lock {}", self.dir.display()))?;
+        let path = self.dir.join(NAME);
+        let text = read(&path)?;
+        let pinned = keys(&text, alias);
+        if pinned.contains(&key) {
+            return Ok(());
+        }
+        if !pinned.is_empty() {
+            return Err(self.changed(alias));
+        }
+        // In order of name, so that the file does not depend on which host answered first.
+        let line = format!("{alias} {}", key.join(" "));
+        let mut lines: Vec<&str> = text.lines().collect();
+        let place = lines.iter().position(|other| *other > line.as_str());
+        lines.insert(place.unwrap_or(lines.len()), &line);
+        let text = lines.join("\n") + "\n";
+        Ok(atomic::write(&path, text.as_bytes(), 0o644)?)
+    }
+
+    /// The error to give if what ssh `said` is that a key has changed.
+    pub fn refusal(&self, aliases: &[String], said: &str) -> Option<Error> {
+        let is_named = |alias: &&String| said.contains(&format!("key for {alias} has changed"));
+        Some(self.changed(aliases.iter().find(is_named)?))
+    }
+
+    fn changed(&self, alias: &str) -> Error {
+        let path = shell_word(&self.dir.join(NAME).to_string_lossy());
+        anyhow!(
+            "the host key of {alias} has changed: either the machine was reinstalled, or another \
+             is posing as it. If you expected this, forget the old key with: ssh-keygen -R {} -f {path}",
+            shell_word(alias)
+        )
+    }
+}
+
+fn read(path: &Path) -> Result<String> {
+    match fs_err::read_to_string(path) {
+        Err(error) if error.kind() == ErrorKind::NotFound => Ok(String::new()),
+        text => Ok(text?.trim_start_matches('\u{feff}').replace("\r\n", "\n")),
+    }
+}
+
+/// Each type and key on a line for `alias`. A damaged line counts too, and so is never pinned over.
+fn keys<'a>(text: &'a str, alias: &str) -> BTreeSet<[&'a str; 2]> {
+    let key = |line: &'a str| {
+        let mut words = line.split_whitespace();
+        let mut names = words.next()?.split(',');
+        let is_ours = names.any(|name| name.eq_ignore_ascii_case(alias));
+        is_ours.then(|| [(); 2].map(|()| words.next().unwrap_or_default()))
+    };
+    text.lines().filter_map(key).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn meet(known_hosts: &KnownHosts, alias: &str, key: &str) -> Result<()> {
+        let [noted, _] = known_hosts.files(alias);
+        std::fs::write(noted, format!("{alias} ssh-ed25519 {key}\n")).unwrap();
+        known_hosts.pin(&[alias.into()])
+    }
+
+    #[test]
+    fn parallel_first_contacts_all_count_and_the_first_key_wins() {
+        let dir = tempfile::tempdir().unwrap();
+        let path = dir.path().join(NAME);
+        std::fs::write(&path, "\u{feff}# ours\r\nA.demo ssh-ed25519 OLD").unwrap();
+        let late = KnownHosts::open(dir.path()).unwrap();
+        std::thread::scope(|scope| {
+            for n in 0..16 {
+                let own = KnownHosts::open(dir.path()).unwrap();
+                scope.spawn(move || meet(&own, &format!("h{n}.demo"), "KEY").unwrap());
+            }
+        });
+        meet(&late, "h1.demo", "KEY").unwrap();
+        for alias in ["h2.demo", "a.demo"] {
+            let refused = meet(&late, alias, "OTHER").unwrap_err().to_string();
+            assert!(refused.contains(&format!("ssh-keygen -R {alias} -f")));
+        }
+        let text = std::fs::read_to_string(path).unwrap();
+        assert!(text.lines().count() == 18 && text.lines().is_sorted());
+    }
+}
