@@ -151,10 +151,7 @@ fn choose(
             return anyhow!(error);
         };
         let names = candidates.iter().map(|candidate| candidate.package.name);
-        let similar: Vec<_> = names
-            .filter(|n| n.len().abs_diff(unknown.len()) <= 2)
-            .collect();
-        match nearest(unknown, &similar) {
+        match suggestion(unknown, names) {
             Some(name) => anyhow!("{error}; did you mean {name}?"),
             None => anyhow!("{error}; correct the name, or add the repository that has it"),
         }
@@ -172,4 +169,13 @@ fn choose(
         }
     };
     ids.into_iter().map(entry).collect()
+}
+
+/// [`nearest`], among more names than that takes at once.
+pub fn suggestion<'a>(slip: &str, names: impl Iterator<Item = &'a str>) -> Option<&'a str> {
+    let similar = names.filter(|name| name.len().abs_diff(slip.len()) <= 2);
+    similar.fold(None, |best, name| match best {
+        Some(best) => nearest(slip, &[best, name]),
+        None => nearest(slip, &[name]),
+    })
 }

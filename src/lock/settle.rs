@@ -18,7 +18,7 @@ use super::indexes::Loader;
 use super::model::{LockedImage, Request};
 use super::resolve::{self, Renew};
 use super::{ImageNeeds, Lock, LockedPackage, Needs, Options, agent, changes, file, mirrors};
-use crate::cluster::{Cluster, nearest};
+use crate::cluster::Cluster;
 
 /// A package that declares system accounts is one of these, or depends on one.
 const ACCOUNT_MAKERS: [&str; 5] = [
@@ -279,7 +279,7 @@ impl Job<'_> {
         let Some(name) = names.find(|name| !known.contains(&name.as_str())) else {
             return Ok(());
         };
-        let remedy = match nearest(name, &known) {
+        let remedy = match resolve::suggestion(name, known.into_iter()) {
             Some(near) => format!("did you mean {near}?"),
             None => "name a locked package, an image, or `agent`".to_owned(),
         };

@@ -8,12 +8,15 @@ use kbuild_images::debian::{Candidate, Relation, Standing, parse_index, solve};
 
 use crate::support::{run, test_dir};
 
+/// apt counts itself as essential, though Debian does not.
+const ESSENTIAL: &str = "?and(?essential,?not(?exact-name(apt)))";
+
 /// `NAME=VERSION` of what apt would install on an empty system, unless it refuses.
 pub fn choice(requested: &[&str]) -> Option<BTreeSet<String>> {
     let mut apt = Command::new("apt-get");
     apt.env("APT_CONFIG", test_dir().join("mirror/apt/apt.conf"));
     let ran = run(apt
-        .args(["install", "--simulate", "?essential"])
+        .args(["install", "--simulate", ESSENTIAL])
         .args(requested));
     let text = ran.text();
     let installs = text.lines().filter_map(|line| line.strip_prefix("Inst "));
