@@ -5,6 +5,7 @@ use std::sync::OnceLock;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use aws_lc_rs::digest::{SHA256, digest};
+use kbuild_images::debian::Program;
 
 use crate::cluster::{Arch, Sources};
 
@@ -49,10 +50,12 @@ fn choose(sources: &Sources, dir: &Path, arch: Arch) -> Result<Agent> {
     let read = || {
         let path = match sources.agent.get(&arch) {
             Some(path) => dir.join(path),
-            None => std::env::current_exe()?.with_file_name("kbuild-agent"),
+            None => std::env::current_exe()?
+                .canonicalize()?
+                .with_file_name("kbuild-agent"),
         };
         let bytes = fs_err::read(&path)?;
-        let fits = linux_arch(&bytes) == Some(arch);
+        let fits = Program::parse(&bytes).is_ok_and(|program| program.arch == arch);
         ensure!(fits, "{} is not a program for {arch}", path.display());
         let hash = digest(&SHA256, &bytes);
         let sha256 = hash.as_ref().iter().map(|b| format!("{b:02x}")).collect();
@@ -65,13 +68,4 @@ fn choose(sources: &Sources, dir: &Path, arch: Arch) -> Result<Agent> {
     read().with_context(|| {
         format!("the host needs an agent; name a kbuild-agent for Linux {arch} in [sources] agent")
     })
-}
-
-/// By the machine field of a 64-bit, little-endian ELF header.
-fn linux_arch(program: &[u8]) -> Option<Arch> {
-    match program.strip_prefix(b"\x7fELF\x02\x01")?.get(12..14)? {
-        [62, 0] => Some(Arch::Amd64),
-        [183, 0] => Some(Arch::Arm64),
-        _ => None,
-    }
 }

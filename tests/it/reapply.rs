@@ -229,3 +229,17 @@ fn on_a_terminal_reapply_asks_first() {
         assert_eq!(host.path("/var/lib/kbuild").exists(), code == 0);
     }
 }
+
+#[test]
+#[ignore = "needs tests/run"]
+fn an_agent_that_arrives_damaged_is_neither_run_nor_kept() {
+    let (project, [host]) = lab();
+    write_spec(&project, "", &[host.address], MOTD);
+    host.sh(
+        r#"printf '#!/bin/sh\n/usr/bin/head "$@"; echo\n' >/usr/local/bin/head
+        chmod +x /usr/local/bin/head"#,
+    );
+    let refused = kbuild(&project, &["reapply"]).exits(1);
+    refused.says(&["cannot bring the agent", "arrived damaged"]);
+    assert_eq!(host.sh("ls -A /var/cache/kbuild").text(), "");
+}

@@ -32,7 +32,7 @@ fn the_bytes_are_pinned_and_ignore_order() {
     let files = || [file("/etc/motd", "hello\n", 0o644), file(&long, "", 0o4750)];
     let packed = config(files());
     assert_eq!(packed.id(), config(files().into_iter().rev()).id());
-    assert_eq!(packed.id().short(), "PINNED");
+    assert_eq!(packed.id().short(), "2306657c929f");
     assert_eq!(packed.content(&Digest::of(b"hello\n")).unwrap(), b"hello\n");
 }
 

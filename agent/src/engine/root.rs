@@ -302,7 +302,7 @@ fn open_regular(directory: &File, name: &OsStr) -> io::Result<File> {
 
 /// A file system without extended attributes gives none.
 fn attributes(file: &File) -> BTreeMap<String, Vec<u8>> {
-    if sys::flistxattr(file, &mut [0_u8; 0][..]).unwrap_or(0) == 0 {
+    if sys::flistxattr_query(file).unwrap_or(0) == 0 {
         return BTreeMap::new();
     }
     let fetch = |call: &dyn Fn(&mut [u8]) -> rustix::io::Result<usize>| {
