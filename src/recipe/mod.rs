@@ -25,7 +25,7 @@ macro_rules! embed {
 const EMBEDDED: &[(&str, &[u8])] = embed![
     "base.toml",
     "base/mount-state",
-    "base/mount-var",
+    "base/init",
     "debian-scripts.toml",
     "kubernetes.toml",
 ];

@@ -8,7 +8,7 @@ use crate::support::{Project, run};
 use vm::Vm;
 
 fn assert_healthy(vm: &Vm) {
-    let state = vm.ssh("systemctl is-system-running --wait; systemctl --failed --no-legend");
+    let state = vm.ssh("timeout 600 systemctl is-system-running --wait; systemctl --failed --no-legend");
     assert_eq!(state.text(), "running\n");
     vm.ssh("cloud-init status --long").ok();
     vm.ssh("systemctl is-active systemd-timesyncd && systemctl is-active systemd-resolved")
