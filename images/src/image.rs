@@ -83,7 +83,12 @@ pub fn build<'a>(
     request: &Request,
     fetch: impl FnOnce() -> Result<Vec<(&'a str, Blob)>>,
 ) -> Result<Built<Image>> {
-    let inputs = (env!("CARGO_PKG_VERSION"), PACK_VERSION, erofs::VERSION, request);
+    let inputs = (
+        env!("CARGO_PKG_VERSION"),
+        PACK_VERSION,
+        erofs::VERSION,
+        request,
+    );
     graph.run(IMAGE, &inputs, || {
         Layout::new(&request.name, request.slot_size, request.disk_size)?;
         let packages = install::unpack_all(graph, &fetch()?, &request.setup.drop)?;

@@ -88,13 +88,7 @@ pub(super) fn build(
     if names.is_empty() {
         return Ok(Vec::new());
     }
-    let options = lock::Options {
-        offline: context.globals.offline,
-        locked: context.globals.locked,
-        update: None,
-    };
-    let needs = crate::image::needs(&project.cluster)?;
-    let lock = lock::settle(graph, &project.dir, &project.cluster, &needs, &options)?;
+    let lock = super::lock::settle(context, project, graph)?;
     let images = project.cluster.images.values();
     // One at a time: each takes all cores, and the next finds their shared packages unpacked.
     (images.filter(|image| names.contains(&image.name.as_str())))

@@ -71,7 +71,7 @@ impl Scripts {
         }
         for (manager, unit) in &self.units {
             // Some packages name a unit that only some of their builds have.
-            if units::exists(tree, *manager, unit) {
+            if units::exists(tree, *manager, unit) && units::preset(tree, reader, *manager, unit)? {
                 units::enable(tree, reader, *manager, unit)?;
             }
         }

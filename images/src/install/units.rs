@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use anyhow::{Result, ensure};
 use serde::{Deserialize, Serialize};
 
-use super::read_text;
+use super::{pattern, read_text};
 use crate::content::ContentReader;
 use crate::tree::{Kind, Node, Tree, split};
 
@@ -26,6 +26,22 @@ impl Manager {
 
 pub fn exists(tree: &Tree, manager: Manager, unit: &str) -> bool {
     find(tree, manager, unit).is_some()
+}
+
+/// Whether presets let a package enable the unit: the first line that matches decides.
+pub fn preset(tree: &Tree, reader: &ContentReader, manager: Manager, unit: &str) -> Result<bool> {
+    for (path, _) in tree.children(&(manager.directory("/usr/lib") + "-preset")) {
+        for line in read_text(tree, reader, path)?.lines() {
+            let mut words = line.split_whitespace();
+            if let (Some(verb @ ("enable" | "disable" | "ignore")), Some(units)) =
+                (words.next(), words.next())
+                && pattern::matches(units, unit)
+            {
+                return Ok(verb == "enable");
+            }
+        }
+    }
+    Ok(true)
 }
 
 pub fn enable(tree: &mut Tree, reader: &ContentReader, manager: Manager, unit: &str) -> Result<()> {

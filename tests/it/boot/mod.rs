@@ -8,7 +8,8 @@ use crate::support::{Project, run};
 use vm::Vm;
 
 fn assert_healthy(vm: &Vm) {
-    let state = vm.ssh("timeout 600 systemctl is-system-running --wait; systemctl --failed --no-legend");
+    let state =
+        vm.ssh("timeout 600 systemctl is-system-running --wait; systemctl --failed --no-legend");
     assert_eq!(state.text(), "running\n");
     vm.ssh("cloud-init status --long").ok();
     vm.ssh("systemctl is-active systemd-timesyncd && systemctl is-active systemd-resolved")
@@ -29,7 +30,7 @@ fn the_example_boots_and_keeps_a_change_across_a_reboot() {
         "kbuild.toml",
         format!(
             r#"
-            cluster.name = "demo"
+            cluster = {{ name = "demo", kubernetes = "1.34" }}
             ssh = {{ user = "root", port = {port}, identity = "id", authorized_keys = [{key:?}] }}
 
             [images.node]

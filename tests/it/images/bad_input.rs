@@ -19,7 +19,7 @@ fn nearly_built() -> Project {
     let project = EXAMPLE.warm_checkout();
     shell(
         &project,
-        r#"grep -l '"kind":"image"' ../store/steps/* | xargs rm; rm ../store/files/*"#,
+        r#"grep -l '"kind":"image"' ../store/steps/* | xargs rm; rm ../store/files/*.raw"#,
     )
     .ok();
     project
@@ -30,7 +30,7 @@ fn nearly_built() -> Project {
 fn damaged_store_entries_are_reported_and_replaced() {
     let project = EXAMPLE.warm_checkout();
     let damage = r#"
-        rm ../store/files/*
+        rm ../store/files/*.raw
         record=$(grep -l '"kind":"image"' ../store/steps/*)
         object() { grep -oE '[0-9a-f]{64}","size":[0-9]{7}\}' "$record" | cut -c-64 | sed -n "$1p"; }
         cd ../store/objects

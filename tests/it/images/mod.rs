@@ -173,10 +173,8 @@ fn ids_alone_need_no_disk_file_and_an_old_disk_is_left_alone() {
     let new = first_image(project.kbuild(&["images", "--json", "--ids-only"]));
     assert_ne!(new["id"], old["id"]);
     assert!(new["path"].is_null());
-    let files: Vec<_> = fs::read_dir(project.outside("store/files"))
-        .unwrap()
-        .collect();
-    assert_eq!(files.len(), 1);
+    let disks = shell(&project, "ls ../store/files/*.raw").ok().text();
+    assert_eq!(disks.trim(), old["path"]);
 
     project.kbuild(&["images"]).ok();
     let old_disk = old["path"].as_str().unwrap();
