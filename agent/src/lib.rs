@@ -9,6 +9,7 @@
 pub mod cli;
 pub mod config;
 mod engine;
+pub mod kubernetes;
 pub mod protocol;
 mod report;
 mod versioned;

@@ -2,17 +2,28 @@
 
 mod build;
 mod context;
+mod diff;
 mod fetch;
+mod hosts;
 mod images;
 mod init;
+mod kubeconfig;
 mod lock;
 mod output;
 mod plan;
 mod progress;
 mod project;
 mod reapply;
+mod rollback;
+mod secret;
 mod show;
+mod ssh;
+mod ssh_config;
+mod status;
+mod trial;
+mod tunnel;
 mod validate;
+mod wait;
 
 use std::process::ExitCode;
 
@@ -41,6 +52,17 @@ enum Command {
     Show(show::Args),
     Plan(plan::Args),
     Reapply(reapply::Args),
+    Diff(diff::Args),
+    Rollback(rollback::Args),
+    Status(status::Args),
+    Wait(wait::Args),
+    Hosts(hosts::Args),
+    Ssh(ssh::Args),
+    SshConfig(ssh_config::Args),
+    Tunnel(tunnel::Args),
+    Kubeconfig(kubeconfig::Args),
+    Secret(secret::Args),
+    Try(trial::Args),
 }
 
 impl Command {
@@ -55,6 +77,17 @@ impl Command {
             Self::Show(args) => show::run(context, args),
             Self::Plan(args) => plan::run(context, args),
             Self::Reapply(args) => reapply::run(context, args),
+            Self::Diff(args) => diff::run(context, args),
+            Self::Rollback(args) => rollback::run(context, args),
+            Self::Status(args) => status::run(context, args),
+            Self::Wait(args) => wait::run(context, args),
+            Self::Hosts(args) => hosts::run(context, args),
+            Self::Ssh(args) => ssh::run(context, args),
+            Self::SshConfig(args) => ssh_config::run(context, args),
+            Self::Tunnel(args) => tunnel::run(context, args),
+            Self::Kubeconfig(args) => kubeconfig::run(context, args),
+            Self::Secret(args) => secret::run(context, args),
+            Self::Try(args) => trial::run(context, args),
         }
     }
 }

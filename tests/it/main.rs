@@ -3,14 +3,22 @@
 
 #![allow(clippy::unwrap_used)]
 
+mod access;
 mod agent;
 mod artifacts;
 mod boot;
+mod cluster;
+mod config;
+mod diff;
 mod images;
 mod init;
 mod lock;
+mod node_services;
+mod plan;
 mod reapply;
 mod repository;
 mod secrets;
+mod sources;
 mod spec;
 mod support;
+mod trial;
