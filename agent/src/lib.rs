@@ -15,4 +15,6 @@ mod report;
 mod versioned;
 
 pub use engine::{Generation, Node, Origin};
-pub use report::{Change, ChangeKind, Report, Status};
+pub use report::{
+    Change, ChangeKind, Failure, Health, Outcome, Report, Status, UnitAction, UnitChange,
+};

@@ -15,39 +15,85 @@ use kbuild_store::Digest;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use crate::config::{self, Config};
-use crate::{Node, Origin, Report, Status};
+use crate::config::{self, Config, SecretRef};
+use crate::{Node, Origin, Report, Status, kubernetes};
 
 pub const VERSION: u32 = 1;
 pub const GREETING: &str = "kbuild: agent";
 const MAX_MESSAGE_BYTES: u64 = 64 << 20;
 
-#[derive(Debug, Serialize, Deserialize)]
+/// `config` is the pool's layer, and `host_config` the host's.
+#[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(tag = "request", rename_all = "kebab-case", deny_unknown_fields)]
 pub enum Request {
     /// Followed by `size` bytes of tarball.
     Config {
         size: u64,
     },
+    /// Followed by the values, one after the other, each of the size given here.
+    Secrets {
+        secrets: Vec<(SecretRef, u64)>,
+    },
+    /// Needs no secret: a file with one that the node lacks counts as changed.
     Plan {
         config: Digest,
+        host_config: Option<Digest>,
         origin: Origin,
     },
     Apply {
         config: Digest,
+        host_config: Option<Digest>,
         origin: Origin,
+        /// Recorded with the generation, and not looked into.
+        #[serde(default)]
+        inputs: serde_json::Value,
+        /// Refuse unless the plan has this fingerprint.
+        expect: Option<Digest>,
+        /// Apply even what failed here before.
+        #[serde(default)]
+        retry: bool,
+        /// Seconds, from the end of the run. With it, a run that changes anything on the node ends
+        /// as [`crate::Outcome::Pending`].
+        confirm_within: Option<u64>,
+    },
+    /// Send it over a new connection, which proves that the node can still be reached. It fails,
+    /// saying why, if the node has gone back; and may be repeated.
+    Confirm {
+        generation: u64,
+    },
+    /// To the generation before the current one.
+    Rollback {
+        origin: Origin,
+        /// Only say what it would do.
+        #[serde(default)]
+        dry_run: bool,
+        /// Refuse unless this generation is current, so that a repeat does not go further back.
+        from: Option<u64>,
     },
     Status,
+    Kubernetes {
+        call: kubernetes::Call,
+    },
 }
 
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(tag = "response", rename_all = "kebab-case")]
 pub enum Response {
     Received,
-    /// Send that config, then ask again.
-    ConfigNeeded,
-    Report(Report),
-    Status(Status),
+    /// Send these, then ask again.
+    ConfigNeeded {
+        configs: Vec<Digest>,
+    },
+    /// Send these, then ask again.
+    SecretsNeeded {
+        secrets: Vec<SecretRef>,
+    },
+    Report(Box<Report>),
+    Confirmed,
+    Status(Box<Status>),
+    Kubernetes {
+        answer: kubernetes::Answer,
+    },
     Failed {
         error: String,
     },
@@ -106,9 +152,10 @@ impl Session<'_> {
                 self.configs.insert(config.id(), config);
                 Ok(Response::Received)
             }
-            Request::Plan { config, origin } => self.with(config, &origin, Node::plan),
-            Request::Apply { config, origin } => self.with(config, &origin, Node::apply),
-            Request::Status => self.node.status().map(Response::Status),
+            Request::Plan { config, origin, .. } => self.with(config, &origin, Node::plan),
+            Request::Apply { config, origin, .. } => self.with(config, &origin, Node::apply),
+            Request::Status => Ok(Response::Status(self.node.status()?.into())),
+            _ => bail!("this agent cannot do that"),
         }
     }
 
@@ -123,8 +170,10 @@ impl Session<'_> {
             self.configs.extend(stored.map(|config| (id, config)));
         }
         match self.configs.get(&id) {
-            Some(config) => act(self.node, config, origin).map(Response::Report),
-            None => Ok(Response::ConfigNeeded),
+            Some(config) => {
+                act(self.node, config, origin).map(|report| Response::Report(report.into()))
+            }
+            None => Ok(Response::ConfigNeeded { configs: vec![id] }),
         }
     }
 }
@@ -163,7 +212,7 @@ mod tests {
         assert_eq!(kinds(&node, &whole), expected);
         assert_eq!(kinds(&node, apply), ["report"]);
 
-        let mut unknown = &b"{\"request\":\"confirm\"}\n"[..];
+        let mut unknown = &b"{\"request\":\"dance\"}\n"[..];
         assert!(serve(&node, &mut unknown, &mut Vec::new()).is_err());
     }
 }

@@ -11,15 +11,24 @@ use crate::cluster::{Cluster, Config, File, NodePath, Origin, Pool};
 pub fn tarball(_: &Cluster, pool: &Pool) -> Result<Vec<u8>> {
     let pack = || {
         let files = files(pool)?.into_iter().map(|(path, file)| {
-            Ok(packed::File {
-                path: path.to_string().try_into()?,
-                content: file.content,
+            let access = packed::Access {
                 mode: Mode::from_bits(file.mode.bits()),
                 owner: file.owner.user.to_string().try_into()?,
                 group: file.owner.group.to_string().try_into()?,
-            })
+            };
+            let kind = packed::Kind::File {
+                content: file.content,
+                secrets: Vec::new(),
+                access,
+            };
+            Ok((path.to_string().try_into()?, kind.into()))
         });
-        packed::Config::pack(files.collect::<Result<Vec<_>>>()?)
+        let entries = files.collect::<Result<_>>()?;
+        packed::Layer {
+            entries,
+            ..Default::default()
+        }
+        .pack()
     };
     pack().with_context(|| format!("cannot make the config of pool {}", pool.name))
 }

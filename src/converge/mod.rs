@@ -113,17 +113,29 @@ impl<'a> Fleet<'a> {
 fn ask(session: &mut Session, errand: Errand, goal: &Goal, origin: Origin) -> Result<Report> {
     let config = goal.config;
     let request = match errand {
-        Errand::Plan => Request::Plan { config, origin },
-        Errand::Apply => Request::Apply { config, origin },
+        Errand::Plan => Request::Plan {
+            config,
+            host_config: None,
+            origin,
+        },
+        Errand::Apply => Request::Apply {
+            config,
+            host_config: None,
+            origin,
+            inputs: Default::default(),
+            expect: None,
+            retry: false,
+            confirm_within: None,
+        },
     };
     let mut response = session.ask(&request, &[])?;
-    if matches!(response, Response::ConfigNeeded) {
+    if matches!(response, Response::ConfigNeeded { .. }) {
         let size = goal.tarball.len() as u64;
         session.ask(&Request::Config { size }, &goal.tarball)?;
         response = session.ask(&request, &[])?;
     }
     match response {
-        Response::Report(report) if report.config == config => Ok(report),
+        Response::Report(report) if report.config == config => Ok(*report),
         _ => bail!("the agent's answer does not fit the request"),
     }
 }

@@ -4,7 +4,7 @@ use std::fs;
 use std::os::unix::fs::{MetadataExt, chown};
 use std::os::unix::process::CommandExt;
 
-use kbuild_agent::config::{Config, File, Mode};
+use kbuild_agent::config::{Access, Kind, Layer};
 
 use crate::support::{AGENT, Project, Ran, run};
 
@@ -13,14 +13,19 @@ const NOBODY: u32 = 65534;
 /// A folder with an empty `root`, and a `config.tar` of one setuid file that belongs to `owner`.
 fn project(owner: &str) -> Project {
     let project = Project::empty();
-    let file = File {
-        path: String::from("/opt/grüße").try_into().unwrap(),
+    let file = Kind::File {
         content: b"\0\xff\r\n"[..].into(),
-        mode: Mode::from_bits(0o4750),
-        owner: String::from(owner).try_into().unwrap(),
-        group: Default::default(),
+        secrets: Vec::new(),
+        access: Access {
+            owner: owner.parse().unwrap(),
+            ..Access::root(0o4750)
+        },
     };
-    project.write("config.tar", Config::pack([file]).unwrap());
+    let mut layer = Layer::default();
+    layer
+        .entries
+        .insert("/opt/grüße".parse().unwrap(), file.into());
+    project.write("config.tar", layer.pack().unwrap());
     fs::create_dir(project.path("root")).unwrap();
     project
 }

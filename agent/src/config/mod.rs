@@ -1,7 +1,7 @@
-//! The config tarball: what a node should hold.
+//! The config tarball: one layer of what a node should hold.
 //!
 //! A plain tar file of `manifest.json`, then each file at `files/` plus its path, in order of
-//! path. Its ID is the BLAKE3 hash of those bytes.
+//! path. Its ID is the BLAKE3 hash of those bytes. It refers to secrets, and holds none.
 //!
 //! ```json
 //! {"version": 1, "entries": {"/etc/motd": {"type": "file", "digest": "…", "size": 6, "mode": "0644"}}}
@@ -11,133 +11,156 @@
 //! so a config that does not use it keeps its ID; and every type here refuses unknown keys, so an
 //! older agent never applies half of what was meant.
 
+mod entry;
 mod names;
+mod services;
 mod tarball;
 
-use std::collections::BTreeMap;
-use std::sync::Arc;
+use std::collections::{BTreeMap, BTreeSet};
 
-use anyhow::{Result, bail, ensure};
-use kbuild_store::{Blob, Digest};
+use anyhow::{Context, Result, bail, ensure};
+use kbuild_store::Digest;
 use serde::{Deserialize, Serialize};
 
-pub use names::{Account, Mode, NodePath, RESERVED_PREFIX};
+pub use entry::{Access, Effects, Entry, Kind, Splice};
+pub use names::{Account, Mode, NodePath, RESERVED_PREFIX, SecretRef, UnitName};
+pub use services::{Check, Probe, UnitState, User};
 
-const VERSION: u32 = 1;
 const MAX_ENTRIES: usize = 65_536;
 pub const MAX_TARBALL_BYTES: u64 = 256 << 20;
 
-#[derive(Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(deny_unknown_fields)]
-struct Manifest {
-    version: u32,
-    entries: BTreeMap<NodePath, Entry>,
+/// A pool's or a host's part of what a node should hold.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Layer {
+    pub entries: BTreeMap<NodePath, Entry>,
+    pub units: BTreeMap<UnitName, UnitState>,
+    pub users: BTreeMap<Account, User>,
+    pub checks: BTreeMap<String, Check>,
+    pub omit: Omit,
 }
 
-#[derive(Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(tag = "type", rename_all = "kebab-case")]
-pub(crate) enum Entry {
-    File(FileEntry),
-}
-
-#[derive(Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(deny_unknown_fields)]
-pub(crate) struct FileEntry {
-    pub digest: Digest,
-    pub size: u64,
-    pub mode: Mode,
-    #[serde(default, skip_serializing_if = "Account::is_root")]
-    pub owner: Account,
-    #[serde(default, skip_serializing_if = "Account::is_root")]
-    pub group: Account,
-}
-
-/// A file to put in a config.
-pub struct File {
-    pub path: NodePath,
-    pub content: Arc<[u8]>,
-    pub mode: Mode,
-    pub owner: Account,
-    pub group: Account,
+/// What a host's layer takes out of its pool's.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Omit {
+    #[serde(skip_serializing_if = "is_default")]
+    pub entries: BTreeSet<NodePath>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub units: BTreeSet<UnitName>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub users: BTreeSet<Account>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub checks: BTreeSet<String>,
 }
 
 /// A tarball that has been checked: it holds exactly the files that its manifest lists.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Config {
-    blob: Blob,
+    id: Digest,
     tarball: Vec<u8>,
-    manifest: Manifest,
-    contents: tarball::Contents,
+    layer: Layer,
 }
 
-impl Config {
-    /// The same files give the same bytes, in whatever order they come.
-    pub fn pack(files: impl IntoIterator<Item = File>) -> Result<Vec<u8>> {
-        let mut entries = BTreeMap::new();
-        let mut contents = BTreeMap::new();
-        for file in files {
-            let Blob { digest, size } = Blob::of(&file.content);
-            let entry = Entry::File(FileEntry {
-                digest,
-                size,
-                mode: file.mode,
-                owner: file.owner,
-                group: file.group,
-            });
-            let earlier = entries.insert(file.path.clone(), entry);
-            ensure!(earlier.is_none(), "{} is declared twice", file.path);
-            contents.insert(file.path, file.content);
-        }
-        let manifest = Manifest {
-            version: VERSION,
-            entries,
-        };
-        manifest.check()?;
-        let tarball = tarball::write(&manifest, &contents)?;
+impl Layer {
+    pub fn is_empty(&self) -> bool {
+        is_default(self)
+    }
+
+    /// The tarball. Equal layers give the same bytes.
+    pub fn pack(&self) -> Result<Vec<u8>> {
+        self.validate()?;
+        let tarball = tarball::write(self)?;
         check_size(tarball.len() as u64)?;
         Ok(tarball)
     }
 
+    pub fn secrets(&self) -> BTreeSet<&SecretRef> {
+        let splices = self.entries.values().flat_map(Entry::splices);
+        splices.map(|splice| &splice.secret).collect()
+    }
+
+    /// This layer with `upper` on top, which wins by name.
+    pub fn under(&self, upper: &Self) -> Result<Self> {
+        fn merge<K: Ord + Clone, V: Clone>(
+            lower: &BTreeMap<K, V>,
+            omit: &BTreeSet<K>,
+            upper: &BTreeMap<K, V>,
+        ) -> BTreeMap<K, V> {
+            let all = lower.iter().filter(|(k, _)| !omit.contains(k)).chain(upper);
+            all.map(|(k, v)| (k.clone(), v.clone())).collect()
+        }
+        let merged = Self {
+            entries: merge(&self.entries, &upper.omit.entries, &upper.entries),
+            units: merge(&self.units, &upper.omit.units, &upper.units),
+            users: merge(&self.users, &upper.omit.users, &upper.users),
+            checks: merge(&self.checks, &upper.omit.checks, &upper.checks),
+            omit: Omit::default(),
+        };
+        merged.validate()?;
+        Ok(merged)
+    }
+
+    fn validate(&self) -> Result<()> {
+        ensure!(
+            self.entries.len() <= MAX_ENTRIES,
+            "a config holds at most {MAX_ENTRIES} files; put the bulk in the image"
+        );
+        let is_leaf = |path: &&str| {
+            (self.entries.get(*path)).is_some_and(|e| !matches!(e.kind, Kind::Directory(_)))
+        };
+        for (path, entry) in &self.entries {
+            if let Some(parent) = path.parents().find(is_leaf) {
+                bail!("{parent} is a file or a link, but {path} needs it to be a directory");
+            }
+            match &entry.kind {
+                Kind::File {
+                    content, secrets, ..
+                } => {
+                    let offsets = secrets.iter().map(|splice| splice.at);
+                    ensure!(
+                        offsets.chain([content.len() as u64]).is_sorted(),
+                        "the secrets of {path} are out of order, or past its end"
+                    );
+                }
+                Kind::Symlink { target } => ensure!(
+                    (1..4096).contains(&target.len()) && !target.contains('\0'),
+                    "the link {path} needs a target of 1 to 4095 bytes"
+                ),
+                Kind::Directory(_) => {}
+            }
+        }
+        for name in self.users.keys().map(Account::as_str) {
+            ensure!(
+                !name.starts_with('-') && name.parse::<u32>().is_err(),
+                "{name:?} cannot be the name of a user"
+            );
+        }
+        for (name, check) in &self.checks {
+            (check.validate()).with_context(|| format!("check {name:?} is not usable"))?;
+        }
+        Ok(())
+    }
+}
+
+impl Config {
     pub fn parse(tarball: Vec<u8>) -> Result<Self> {
         check_size(tarball.len() as u64)?;
-        let (manifest, contents) = tarball::read(&tarball)?;
-        Ok(Self {
-            blob: Blob::of(&tarball),
-            tarball,
-            manifest,
-            contents,
-        })
+        let layer = tarball::read(&tarball)?;
+        layer.validate()?;
+        let id = Digest::of(&tarball);
+        Ok(Self { id, tarball, layer })
     }
 
     pub fn id(&self) -> Digest {
-        self.blob.digest
+        self.id
     }
 
     pub fn tarball(&self) -> &[u8] {
         &self.tarball
     }
 
-    pub(crate) fn entries(&self) -> &BTreeMap<NodePath, Entry> {
-        &self.manifest.entries
-    }
-
-    pub(crate) fn content(&self, digest: &Digest) -> Option<&[u8]> {
-        self.tarball.get(self.contents.get(digest)?.clone())
-    }
-}
-
-impl Manifest {
-    fn check(&self) -> Result<()> {
-        ensure!(
-            self.entries.len() <= MAX_ENTRIES,
-            "a config holds at most {MAX_ENTRIES} files; put the bulk in the image"
-        );
-        for path in self.entries.keys() {
-            if let Some(parent) = path.parents().find(|p| self.entries.contains_key(*p)) {
-                bail!("{parent} is a file, but {path} needs it to be a directory");
-            }
-        }
-        Ok(())
+    pub fn layer(&self) -> &Layer {
+        &self.layer
     }
 }
 
@@ -148,6 +171,10 @@ pub(crate) fn check_size(size: u64) -> Result<()> {
         MAX_TARBALL_BYTES >> 20
     );
     Ok(())
+}
+
+pub(crate) fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+    *value == T::default()
 }
 
 #[cfg(test)]

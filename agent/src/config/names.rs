@@ -19,7 +19,7 @@ impl NodePath {
         &self.0
     }
 
-    pub(super) fn parents(&self) -> impl Iterator<Item = &str> {
+    pub(crate) fn parents(&self) -> impl Iterator<Item = &str> {
         let slashes = self.0.match_indices('/').skip(1);
         slashes.filter_map(|(at, _)| self.0.get(..at))
     }
@@ -97,7 +97,7 @@ impl fmt::Display for Mode {
 }
 
 /// A user or a group, by name or by number. The default is `root`.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(try_from = "String")]
 pub struct Account(String);
 
@@ -129,3 +129,65 @@ impl TryFrom<String> for Account {
         Ok(Self(text))
     }
 }
+
+/// A systemd unit's whole name, such as `kubelet.service`.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(try_from = "String")]
+pub struct UnitName(String);
+
+impl UnitName {
+    pub fn as_str(&self) -> &str {
+        &self.0
+    }
+}
+
+impl TryFrom<String> for UnitName {
+    type Error = Error;
+
+    fn try_from(text: String) -> Result<Self> {
+        const KINDS: &str =
+            "service socket timer target path mount automount swap slice scope device";
+        let is_allowed = |b: u8| b.is_ascii_alphanumeric() || b":-_.\\@".contains(&b);
+        let is_typed = (text.rsplit_once('.'))
+            .is_some_and(|(stem, kind)| !stem.is_empty() && KINDS.split(' ').any(|k| k == kind));
+        ensure!(
+            is_typed && text.len() < 256 && text.bytes().all(is_allowed),
+            "{text:?} is not the name of a unit, such as \"app.service\""
+        );
+        Ok(Self(text))
+    }
+}
+
+impl fmt::Display for UnitName {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(&self.0)
+    }
+}
+
+/// One value of a secret. A version's value never changes.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct SecretRef {
+    pub name: String,
+    pub version: String,
+}
+
+impl fmt::Display for SecretRef {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}@{}", self.name, self.version)
+    }
+}
+
+macro_rules! parsed_like_a_string {
+    ($($name:ty),*) => {$(
+        impl std::str::FromStr for $name {
+            type Err = Error;
+
+            fn from_str(text: &str) -> Result<Self> {
+                text.to_owned().try_into()
+            }
+        }
+    )*};
+}
+
+parsed_like_a_string!(NodePath, Account, UnitName);

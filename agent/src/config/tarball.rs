@@ -1,24 +1,36 @@
-//! A config as tar bytes, both ways.
+//! A layer as tar bytes, both ways.
 
-use std::collections::{BTreeMap, BTreeSet};
-use std::ops::Range;
-use std::sync::Arc;
+use std::collections::BTreeMap;
 
 use anyhow::{Context, Result, bail, ensure};
-use kbuild_store::Digest;
+use serde::{Deserialize, Serialize};
 use tar::{Archive, Builder, EntryType, Header};
 
-use super::{Entry, Manifest, NodePath, VERSION};
+use super::entry::Written;
+use super::{Account, Check, Layer, NodePath, Omit, UnitName, UnitState, User, is_default};
 use crate::versioned;
 
+const VERSION: u32 = 1;
 const MANIFEST: &str = "manifest.json";
 const FILES: &str = "files";
 const DAMAGED: &str = "it is cut short, or not a plain tar file";
 
-/// Where in the tarball each file's bytes are.
-pub type Contents = BTreeMap<Digest, Range<usize>>;
+#[derive(Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Manifest {
+    version: u32,
+    entries: BTreeMap<NodePath, Written>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    units: BTreeMap<UnitName, UnitState>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    users: BTreeMap<Account, User>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    checks: BTreeMap<String, Check>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    omit: Omit,
+}
 
-pub fn write(manifest: &Manifest, contents: &BTreeMap<NodePath, Arc<[u8]>>) -> Result<Vec<u8>> {
+pub fn write(layer: &Layer) -> Result<Vec<u8>> {
     let mut tar = Builder::new(Vec::new());
     let mut append = |name: &str, bytes: &[u8], mode, owner: &str, group: &str| {
         let mut header = Header::new_gnu();
@@ -32,17 +44,28 @@ pub fn write(manifest: &Manifest, contents: &BTreeMap<NodePath, Arc<[u8]>>) -> R
         header.set_groupname(group)?;
         tar.append_data(&mut header, name, bytes)
     };
-    let json = serde_json::to_string_pretty(manifest)? + "\n";
+    let entries = layer.entries.iter();
+    let manifest = Manifest {
+        version: VERSION,
+        entries: entries.map(|(path, e)| (path.clone(), e.into())).collect(),
+        units: layer.units.clone(),
+        users: layer.users.clone(),
+        checks: layer.checks.clone(),
+        omit: layer.omit.clone(),
+    };
+    let json = serde_json::to_string_pretty(&manifest)? + "\n";
     append(MANIFEST, json.as_bytes(), 0o644, "root", "root")?;
-    for ((path, Entry::File(file)), bytes) in manifest.entries.iter().zip(contents.values()) {
-        let (owner, group) = (file.owner.as_str(), file.group.as_str());
-        let name = format!("{FILES}{path}");
-        append(&name, bytes, file.mode.bits(), owner, group)?;
+    for (path, entry) in &layer.entries {
+        if let Some((bytes, access)) = entry.content() {
+            let (owner, group) = (access.owner.as_str(), access.group.as_str());
+            let name = format!("{FILES}{path}");
+            append(&name, bytes, access.mode.bits(), owner, group)?;
+        }
     }
     Ok(tar.into_inner()?)
 }
 
-pub fn read(tarball: &[u8]) -> Result<(Manifest, Contents)> {
+pub fn read(tarball: &[u8]) -> Result<Layer> {
     let mut archive = Archive::new(tarball);
     let mut members = archive.entries().context(DAMAGED)?.map(|member| {
         // The tar crate's own message quotes the bytes that it stumbled on.
@@ -52,39 +75,35 @@ pub fn read(tarball: &[u8]) -> Result<(Manifest, Contents)> {
         Some(first) if first.name == MANIFEST => versioned::parse(MANIFEST, first.bytes, VERSION)?,
         _ => bail!("it does not start with {MANIFEST}"),
     };
-    manifest.check()?;
-
-    let mut awaited: BTreeSet<&str> = manifest.entries.keys().map(NodePath::as_str).collect();
-    let mut contents = Contents::new();
+    let mut files = BTreeMap::new();
     for member in members {
-        let member = member?;
-        let (name, bytes) = (&member.name, member.bytes);
-        let path = name
-            .strip_prefix(FILES)
-            .filter(|path| awaited.remove(*path));
-        let Some(Entry::File(file)) = path.and_then(|path| manifest.entries.get(path)) else {
-            bail!("{name:?} is there twice, or is not in the manifest");
-        };
+        let Member { name, mode, bytes } = member?;
+        let listed = (name.strip_prefix(FILES)).and_then(|path| manifest.entries.get(path));
         ensure!(
-            bytes.len() as u64 == file.size && Digest::of(bytes) == file.digest,
-            "{name} does not have the size and digest that the manifest gives"
+            matches!(listed, Some(Written::File { .. })) && !files.contains_key(&name),
+            "{name:?} is there twice, or is not in the manifest"
         );
-        ensure!(
-            member.mode == file.mode.bits(),
-            "{name} does not have the mode that the manifest gives"
-        );
-        contents.insert(file.digest, member.range);
+        files.insert(name, (bytes, mode));
     }
-    if let Some(path) = awaited.first() {
-        bail!("{FILES}{path} is in the manifest, but not in the tarball");
-    }
-    Ok((manifest, contents))
+    let entries = manifest.entries.into_iter().map(|(path, written)| {
+        let name = format!("{FILES}{path}");
+        let member =
+            || (files.remove(&name)).context("it is in the manifest, but not in the tarball");
+        let entry = written.into_entry(member);
+        Ok((path, entry.with_context(|| format!("{name} is refused"))?))
+    });
+    Ok(Layer {
+        entries: entries.collect::<Result<_>>()?,
+        units: manifest.units,
+        users: manifest.users,
+        checks: manifest.checks,
+        omit: manifest.omit,
+    })
 }
 
 struct Member<'a> {
     name: String,
     mode: u32,
-    range: Range<usize>,
     bytes: &'a [u8],
 }
 
@@ -98,8 +117,7 @@ impl<'a> Member<'a> {
         Ok(Self {
             name,
             mode: entry.header().mode().context(DAMAGED)?,
-            bytes: tarball.get(range.clone()).context(DAMAGED)?,
-            range,
+            bytes: tarball.get(range).context(DAMAGED)?,
         })
     }
 }

@@ -1,17 +1,28 @@
 use super::*;
 
-pub fn file(path: &str, content: &str, mode: u32) -> File {
-    File {
-        path: path.to_owned().try_into().unwrap(),
-        content: content.as_bytes().into(),
-        mode: Mode::from_bits(mode),
-        owner: Account::default(),
-        group: Account::default(),
+pub type Placed = (NodePath, Entry);
+
+pub fn file(path: &str, content: &str, mode: u32) -> Placed {
+    (path.parse().unwrap(), Entry::file(content, mode))
+}
+
+pub fn owned(path: &str, content: &str, owner: &str) -> Placed {
+    let mut placed = file(path, content, 0o640);
+    if let Kind::File { access, .. } = &mut placed.1.kind {
+        access.owner = owner.parse().unwrap();
+    }
+    placed
+}
+
+pub fn layer(entries: impl IntoIterator<Item = Placed>) -> Layer {
+    Layer {
+        entries: entries.into_iter().collect(),
+        ..Layer::default()
     }
 }
 
-pub fn config(files: impl IntoIterator<Item = File>) -> Config {
-    Config::parse(Config::pack(files).unwrap()).unwrap()
+pub fn config(files: impl IntoIterator<Item = Placed>) -> Config {
+    Config::parse(layer(files).pack().unwrap()).unwrap()
 }
 
 fn refusal(members: &[(&str, &str)]) -> String {
@@ -33,13 +44,12 @@ fn the_bytes_are_pinned_and_ignore_order() {
     let packed = config(files());
     assert_eq!(packed.id(), config(files().into_iter().rev()).id());
     assert_eq!(packed.id().short(), "2306657c929f");
-    assert_eq!(packed.content(&Digest::of(b"hello\n")).unwrap(), b"hello\n");
+    assert_eq!(*packed.layer(), layer(files()));
 }
 
 #[test]
 fn clashing_paths_are_refused() {
-    let pack = |paths: [&str; 2]| Config::pack(paths.map(|path| file(path, "", 0o644)));
-    assert!(pack(["/opt/kit", "/opt/kit"]).is_err());
+    let pack = |paths: [&str; 2]| layer(paths.map(|path| file(path, "", 0o644))).pack();
     assert!(pack(["/opt/kit/run.conf", "/opt/kit"]).is_err());
     assert!(pack(["/opt/kit", "/opt/kit2/run.conf"]).is_ok());
 }
@@ -52,7 +62,7 @@ fn what_is_not_understood_or_does_not_match_is_refused() {
     );
     for (old, new, why) in [
         ("\"version\":1", "\"version\":2", "upgrade the agent"),
-        ("\"entries\"", "\"users\":[],\"entries\"", "newer agent"),
+        ("\"entries\"", "\"mounts\":[],\"entries\"", "newer agent"),
         ("\"file\"", "\"symlink\"", "newer agent"),
         ("\"size\"", "\"restarts\":[],\"size\"", "newer agent"),
         ("\"/a\"", "\"/../a\"", "must have no"),
@@ -75,7 +85,8 @@ fn what_is_not_understood_or_does_not_match_is_refused() {
 
 #[test]
 fn damage_never_panics_or_changes_a_file() {
-    let good = Config::pack([file("/etc/motd", "hello\n", 0o644)]).unwrap();
+    let layer = layer([file("/etc/motd", "hello\n", 0o644)]);
+    let good = layer.pack().unwrap();
     let mut random = fastrand::Rng::with_seed(7);
     for _ in 0..2000 {
         let mut bytes = good.clone();
@@ -86,7 +97,7 @@ fn damage_never_panics_or_changes_a_file() {
             bytes[at] = random.u8(..);
         }
         if let Ok(parsed) = Config::parse(bytes) {
-            assert_eq!(parsed.content(&Digest::of(b"hello\n")).unwrap(), b"hello\n");
+            assert_eq!(*parsed.layer(), layer);
         }
     }
 }

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use anyhow::{Context, Result};
 
 use super::root::Root;
-use crate::config::{Account, Config, Entry};
+use crate::config::{Account, Config};
 
 /// `/etc/passwd` or `/etc/group`, read when first needed.
 pub struct Accounts<'a> {
@@ -47,8 +47,14 @@ impl<'a> Accounts<'a> {
 
     /// A config that brings the file itself is taken at its word.
     fn read(&self) -> Result<BTreeMap<String, u32>> {
-        let bytes = match self.config.entries().get(self.file) {
-            Some(Entry::File(file)) => self.config.content(&file.digest).map(<[u8]>::to_vec),
+        let bytes = match self
+            .config
+            .layer()
+            .entries
+            .get(self.file)
+            .and_then(|e| e.content())
+        {
+            Some((bytes, _)) => Some(bytes.to_vec()),
             None => (self.root.read_through_links(self.file))
                 .with_context(|| format!("cannot read {}", self.file))?,
         };

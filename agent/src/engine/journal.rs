@@ -189,7 +189,12 @@ fn source<'a>(
     let Some(digest) = item.digest() else {
         return Ok(Box::new(io::empty()));
     };
-    if let Some(bytes) = config.content(&digest) {
+    let mut files = config
+        .layer()
+        .entries
+        .values()
+        .filter_map(|entry| entry.content());
+    if let Some((bytes, _)) = files.find(|(bytes, _)| kbuild_store::Digest::of(bytes) == digest) {
         return Ok(Box::new(bytes));
     }
     let path = directory.object(&digest);

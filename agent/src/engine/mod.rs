@@ -89,6 +89,7 @@ impl Node {
             was_interrupted: run.unsettled.is_some(),
             generations: run.state.generations,
             drift,
+            ..Status::default()
         })
     }
 
@@ -156,15 +157,15 @@ impl<'a> Run<'a> {
         let current = self.state.current();
         let is_new_generation = match current {
             Some(current) => current.config != config.id(),
-            None => !config.entries().is_empty(),
+            None => !config.layer().is_empty(),
         };
         let new_number = is_new_generation.then(|| self.state.next_number());
         let report = Report {
-            config: config.id(),
             generation: new_number.or(current.map(|current| current.number)),
             is_new_generation,
             was_interrupted: self.unsettled.is_some(),
             changes: std::mem::take(&mut plan.changes),
+            ..Report::idle(config.id(), None)
         };
         Ok((plan, report))
     }
@@ -222,6 +223,7 @@ impl<'a> Run<'a> {
         Generation {
             number: self.state.next_number(),
             config: config.id(),
+            host_config: None,
             applied_at: (SystemTime::UNIX_EPOCH.elapsed()).map_or(0, |time| time.as_secs()),
             origin,
         }

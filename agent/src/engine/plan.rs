@@ -168,6 +168,8 @@ impl Planner<'_> {
             kind,
             details,
             is_drift: applied == site.wanted.as_ref(),
+            old_text: None,
+            unit: None,
         });
     }
 

@@ -46,7 +46,9 @@ pub struct State {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Generation {
     pub number: u64,
+    /// The pool's layer.
     pub config: Digest,
+    pub host_config: Option<Digest>,
     /// Seconds since 1970, by the node's clock.
     pub applied_at: u64,
     #[serde(flatten)]
@@ -63,6 +65,8 @@ pub struct Origin {
     /// The checkout differed from that commit.
     #[serde(default)]
     pub is_dirty: bool,
+    /// The fingerprint of the cluster's CA.
+    pub ca: Option<String>,
 }
 
 impl Origin {

@@ -11,7 +11,7 @@ use super::accounts::Accounts;
 use super::item::{Ids, Item, Location, Place};
 use super::root::Root;
 use super::state::{Ledger, Owned, StateDirectory};
-use crate::config::{Config, Entry, NodePath};
+use crate::config::{Config, NodePath};
 
 /// Every path that the config or the ledger names, resolved.
 #[derive(Default)]
@@ -55,7 +55,10 @@ pub fn survey(
         surveyor.site(path, &owned.name)?.1.owned = Some(owned.clone());
     }
     let [mut users, mut groups] = Accounts::users_and_groups(root, config);
-    for (name, Entry::File(file)) in config.entries() {
+    for (name, entry) in &config.layer().entries {
+        let Some((bytes, file)) = entry.content().filter(|_| entry.splices().is_empty()) else {
+            bail!("this agent cannot write {name}")
+        };
         let (path, site) = surveyor.site(Path::new(name.as_str()), name)?;
         ensure!(
             !path.starts_with(&directory.path) && !directory.path.starts_with(&path),
@@ -75,10 +78,7 @@ pub fn survey(
             }
             (ids, _) => ids.with_context(|| format!("cannot write {name}"))?,
         };
-        let content = Blob {
-            digest: file.digest,
-            size: file.size,
-        };
+        let content = Blob::of(bytes);
         site.name = name.clone();
         site.wanted = Some(Item::file(content, file.mode, ids));
         if site.found == Place::Directory && ledger.directories.contains(&path) {

@@ -6,8 +6,7 @@ use std::os::unix::fs::{MetadataExt, PermissionsExt, symlink};
 use std::path::PathBuf;
 
 use super::*;
-use crate::config::File;
-use crate::config::tests::{config, file};
+use crate::config::tests::{config, file, owned};
 
 /// All outside `/var`, by path.
 type Snapshot = BTreeMap<PathBuf, String>;
@@ -190,10 +189,7 @@ fn what_cannot_be_done_changes_nothing() {
     ] {
         host.refuses(&plain(&[("/a", "2"), (path, "")]), why);
     }
-    let owned = File {
-        owner: String::from("alice").try_into().unwrap(),
-        ..file("/z", "", 0o644)
-    };
+    let owned = owned("/z", "", "alice");
     host.refuses(
         &config([file("/a", "2", 0o644), owned]),
         "no user \"alice\"",
@@ -207,10 +203,7 @@ fn boot_fills_a_fresh_etc_even_before_its_users_exist() {
     assert!(!host.path("var").exists());
     let uid = host.node.root.own_ids.uid;
     host.write("etc/passwd", &format!("alice:x:{uid}:0::/:/bin/sh\n"));
-    let owned = File {
-        owner: String::from("alice").try_into().unwrap(),
-        ..file("/etc/app/conf", "ours", 0o640)
-    };
+    let owned = owned("/etc/app/conf", "ours", "alice");
     host.try_apply(&config([owned])).unwrap();
     fs::remove_dir_all(host.path("etc")).unwrap();
     assert_eq!(host.node.boot().unwrap().unwrap().generation, Some(1));
