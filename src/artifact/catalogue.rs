@@ -23,7 +23,7 @@ pub struct Artifact<'a> {
 /// What an artifact is made from.
 pub enum Source<'a> {
     Image(&'a str),
-    Config(&'a Pool),
+    Config(&'a Pool, Option<&'a Host>),
     CloudInit(&'a Pool, Option<&'a Host>),
     Ignition(&'a Pool, Option<&'a Host>),
     Certificate(secrets::Name),
@@ -35,16 +35,18 @@ pub struct NoMatch(String);
 
 impl Artifact<'_> {
     pub fn is_binary(&self) -> bool {
-        matches!(self.source, Source::Image(_) | Source::Config(_))
+        matches!(self.source, Source::Image(_) | Source::Config(..))
     }
 
-    /// A host's own user data matches only from `KIND/POOL/` on, as a pool may have thousands.
+    /// A host's own config or user data matches only from `KIND/POOL/` on, as a pool may have thousands.
     fn matches(&self, prefix: &str) -> bool {
         let Some(rest) = self.name.strip_prefix(prefix) else {
             return false;
         };
         match self.source {
-            Source::CloudInit(_, Some(_)) | Source::Ignition(_, Some(_)) => !rest.contains('/'),
+            Source::Config(_, Some(_))
+            | Source::CloudInit(_, Some(_))
+            | Source::Ignition(_, Some(_)) => !rest.contains('/'),
             _ => true,
         }
     }
@@ -58,9 +60,9 @@ impl<'a> Catalogue<'a> {
             add(format!("image/{name}"), Source::Image(name));
         }
         for (name, pool) in &cluster.pools {
-            add(format!("config/{name}"), Source::Config(pool));
             for host in pool.hosts.values().map(Some).chain([None]) {
                 let tail = host.map_or(name.to_string(), |host| format!("{name}/{}", host.name));
+                add(format!("config/{tail}"), Source::Config(pool, host));
                 add(format!("cloud-init/{tail}"), Source::CloudInit(pool, host));
                 add(format!("ignition/{tail}"), Source::Ignition(pool, host));
             }

@@ -3,7 +3,6 @@
 //! No artifact holds a secret. Images are named here, but built by [`crate::image`].
 
 mod catalogue;
-pub mod config;
 mod render;
 mod user_data;
 

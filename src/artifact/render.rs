@@ -1,13 +1,15 @@
 //! The bytes of artifacts that are small enough to make afresh each time.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::Result;
 use kbuild_store::{Blob, Graph, Progress, map_in_order};
 use time::OffsetDateTime;
 
 use super::user_data::UserData;
-use super::{Artifact, Catalogue, Source, config};
+use super::{Artifact, Catalogue, Source};
+use crate::cluster::Config;
+use crate::node::{self, Layer};
 use crate::pki::{self, Difference, Kind};
 use crate::secrets::{Access, Name, Secrets};
 
@@ -17,6 +19,8 @@ const MOST_WARNINGS: usize = 5;
 pub struct Rendered<'a> {
     pub name: &'a str,
     pub bytes: Vec<u8>,
+    /// The secrets that it refers to, but that are not set.
+    pub unset: Vec<Name>,
 }
 
 pub struct Kept<'a> {
@@ -27,7 +31,7 @@ pub struct Kept<'a> {
 }
 
 impl Catalogue<'_> {
-    /// Each of `selected` but the images. The secrets are touched only for a certificate.
+    /// Each of `selected` but the images. The secrets are read only for what refers to them.
     pub fn render<'a>(
         &self,
         selected: &[&'a Artifact],
@@ -35,29 +39,63 @@ impl Catalogue<'_> {
         now: OffsetDateTime,
         progress: &dyn Progress,
     ) -> Result<Vec<Rendered<'a>>> {
-        let asked = BTreeSet::from_iter(selected.iter().filter_map(|one| match &one.source {
-            Source::Certificate(name) => Some(name),
-            _ => None,
-        }));
-        let secrets = (!asked.is_empty())
-            .then(|| self.issued(&asked, access, now, progress))
-            .transpose()?;
         let cluster = self.cluster;
+        let (mut asked, mut pools) = (BTreeSet::new(), BTreeMap::new());
+        let mut has_identity = false;
+        for one in selected {
+            match &one.source {
+                Source::Certificate(name) => _ = asked.insert(name),
+                Source::Config(pool, host) => {
+                    pools.insert(&pool.name, *pool);
+                    has_identity |= host.is_some() && pool.role.is_kubernetes();
+                }
+                _ => {}
+            }
+        }
+        if has_identity {
+            asked.extend(self.certificates.iter().map(|wanted| &wanted.name));
+        }
+        let refers_to_secrets = |one: &&Artifact| match one.source {
+            Source::Config(pool, host) => {
+                let own = host.and_then(|host| host.config.as_deref());
+                let refers = |config: &Config| config.secrets().next().is_some();
+                pool.role.is_kubernetes() || refers(&pool.config) || own.is_some_and(refers)
+            }
+            _ => false,
+        };
+        let secrets = if !asked.is_empty() {
+            self.issued(&asked, access, now, progress)?
+        } else if selected.iter().any(refers_to_secrets) {
+            Secrets::read(access.dir, access.cluster)?
+        } else {
+            Secrets::empty(access.dir)
+        };
+        let layers = map_in_order(&Vec::from_iter(pools.into_values()), |pool| {
+            anyhow::Ok((&pool.name, node::pool_layer(cluster, pool, &secrets)?))
+        })?;
+        let layers = BTreeMap::from_iter(layers);
         let rendered = map_in_order(selected, |&Artifact { name, source }| {
-            let bytes = match (source, &secrets) {
-                (Source::Config(pool), _) => config::tarball(cluster, pool)?,
-                (Source::CloudInit(pool, host), _) => {
+            let mut unset = Vec::new();
+            let bytes = match source {
+                Source::Config(pool, host) => {
+                    let below = &layers[&pool.name];
+                    let layer: Layer = match host {
+                        Some(host) => node::host_layer(cluster, pool, host, below, &secrets)?,
+                        None => below.clone(),
+                    };
+                    unset = layer.unset;
+                    layer.tarball
+                }
+                Source::CloudInit(pool, host) => {
                     UserData::new(cluster, pool, *host).cloud_init()?
                 }
-                (Source::Ignition(pool, host), _) => {
+                Source::Ignition(pool, host) => {
                     UserData::new(cluster, pool, *host).ignition(cluster.ignition.version)?
                 }
-                (Source::Certificate(name), Some(secrets)) => {
-                    secrets.require(name)?.bundle().into_bytes()
-                }
-                (Source::Image(_) | Source::Certificate(_), _) => return Ok(None),
+                Source::Certificate(name) => secrets.require(name)?.bundle().into_bytes(),
+                Source::Image(_) => return Ok(None),
             };
-            anyhow::Ok(Some(Rendered { name, bytes }))
+            anyhow::Ok(Some(Rendered { name, bytes, unset }))
         })?;
         Ok(rendered.into_iter().flatten().collect())
     }
@@ -101,7 +139,7 @@ impl Catalogue<'_> {
 pub fn keep<'a>(graph: &Graph, rendered: &[Rendered<'a>]) -> Result<Vec<Kept<'a>>> {
     let store = graph.store();
     // All are looked up before any is put, because two may have the same bytes.
-    let kept = Vec::from_iter(rendered.iter().map(|Rendered { name, bytes }| {
+    let kept = Vec::from_iter(rendered.iter().map(|Rendered { name, bytes, .. }| {
         let blob = Blob::of(bytes);
         let cached = store.read(blob).is_ok();
         Kept { name, blob, cached }

@@ -1,229 +1,200 @@
-//! What a node is given: files, units and sysctls.
+//! What a node is given, once the spec's layers are merged and its templates are filled in.
 
-use std::collections::BTreeMap;
-use std::fmt;
-use std::hash::{Hash, Hasher};
-use std::str::FromStr;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
+use kbuild_agent::config::{self as packed, Probe};
 use serde::Serialize;
 
-use super::text::{Account, Invalid, checked_text, is_word, one_of};
+use super::{
+    Account, Component, Flags, Mode, NodePath, Origin, Owner, Span, Sysctl, UnitName, Word,
+};
+use crate::secrets;
 
-/// No two of its files and units have the same path, and none lies inside another.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize)]
+/// Only a directory has other entries inside it.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
 pub struct Config {
-    pub files: BTreeMap<NodePath, File>,
-    pub units: BTreeMap<UnitName, Unit>,
+    /// Units' files and drop-ins are here too.
+    pub files: BTreeMap<NodePath, Entry>,
+    pub units: BTreeMap<UnitName, Setting<UnitChoice>>,
     /// Each value is one line of text.
-    pub sysctls: BTreeMap<Sysctl, String>,
+    pub sysctls: BTreeMap<Sysctl, Setting<String>>,
+    /// Kernel modules to load, each with a line of options that may be empty.
+    pub modules: BTreeMap<Word, Setting<String>>,
+    pub users: BTreeMap<Account, Setting<User>>,
+    pub checks: BTreeMap<Word, Setting<Check>>,
+    pub kubelet: Flags,
+    pub kube_proxy: Flags,
+    pub apiserver: Flags,
+    pub controller_manager: Flags,
+    pub scheduler: Flags,
+    pub etcd: Flags,
 }
 
 impl Config {
-    /// Where the sysctls are written, which no declared file may take.
+    /// Where the sysctls are written. No declared file may take this path or the next two.
     pub const SYSCTL_PATH: &str = "/etc/sysctl.d/90-kbuild.conf";
+    pub const MODULES_PATH: &str = "/etc/modules-load.d/90-kbuild.conf";
+    pub const MODULE_OPTIONS_PATH: &str = "/etc/modprobe.d/90-kbuild.conf";
+
+    /// Each secret that a file refers to, with that file.
+    pub fn secrets(&self) -> impl Iterator<Item = (&secrets::Name, &Entry)> {
+        self.files.values().flat_map(|entry| {
+            let splices = entry
+                .content
+                .body()
+                .into_iter()
+                .flat_map(|body| &body.secrets);
+            splices.map(move |(_, name)| (name, entry))
+        })
+    }
+
+    pub fn flags_mut(&mut self, component: Component) -> &mut Flags {
+        match component {
+            Component::Kubelet => &mut self.kubelet,
+            Component::KubeProxy => &mut self.kube_proxy,
+            Component::Apiserver => &mut self.apiserver,
+            Component::ControllerManager => &mut self.controller_manager,
+            Component::Scheduler => &mut self.scheduler,
+            Component::Etcd => &mut self.etcd,
+        }
+    }
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize)]
-pub struct File {
-    pub content: Arc<[u8]>,
+/// A value, and where the spec gives it.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+pub struct Setting<T> {
+    pub value: T,
+    #[serde(skip)]
+    pub origin: Origin,
+}
+
+/// One layer's word on one setting.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+pub struct Assignment {
+    /// The key within the layer, such as `kubelet.max-pods`.
+    pub setting: String,
+    /// In brief, and never a secret. Absent where the layer removes the setting.
+    pub value: Option<String>,
+    #[serde(skip)]
+    pub origin: Origin,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+pub struct Entry {
+    pub content: Content,
     pub mode: Mode,
     pub owner: Owner,
+    pub restart: BTreeSet<UnitName>,
+    pub reload: BTreeSet<UnitName>,
+    /// Whether a change to it disrupts pods.
+    pub drain: bool,
+    /// The variables and parameters that its template reads, by name.
+    pub reads: BTreeMap<String, Setting<String>>,
     #[serde(skip)]
     pub origin: Origin,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize)]
-pub struct Unit {
-    pub content: Arc<[u8]>,
-    #[serde(skip)]
-    pub origin: Origin,
-}
-
-/// Where the spec says something. All origins are equal, so that moving a line changes nothing.
-#[derive(Clone, Debug, Default)]
-pub struct Origin {
-    /// Such as `pools.workers.files."/etc/motd"`.
-    pub key: String,
-    pub line: usize,
-}
-
-impl PartialEq for Origin {
-    fn eq(&self, _: &Self) -> bool {
-        true
-    }
-}
-
-impl Eq for Origin {}
-
-impl Hash for Origin {
-    fn hash<H: Hasher>(&self, _: &mut H) {}
-}
-
-/// Permission bits, with setuid, setgid and sticky.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize)]
-pub struct Mode(u32);
-
-impl Mode {
-    pub fn bits(self) -> u32 {
-        self.0
-    }
-}
-
-impl Default for Mode {
-    fn default() -> Self {
-        Self(0o644)
-    }
-}
-
-impl FromStr for Mode {
-    type Err = Invalid;
-
-    fn from_str(text: &str) -> Result<Self, Invalid> {
-        let digits = text.strip_prefix("0o").unwrap_or(text);
-        match u32::from_str_radix(digits, 8) {
-            Ok(bits) if bits <= 0o7777 && digits.len() >= 3 && is_word(digits, "") => {
-                Ok(Self(bits))
-            }
-            _ => Err(Invalid::not(
-                text,
-                "a file mode",
-                "write three or four octal digits, as in \"0644\"",
-            )),
-        }
-    }
-}
-
-impl fmt::Display for Mode {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{:04o}", self.0)
-    }
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize)]
-pub struct Owner {
-    pub user: Account,
-    pub group: Account,
-}
-
-impl Default for Owner {
-    fn default() -> Self {
+impl Entry {
+    pub fn new(content: Content, origin: Origin) -> Self {
         Self {
-            user: Account::root(),
-            group: Account::root(),
+            mode: content.usual_mode(),
+            content,
+            owner: Owner::default(),
+            restart: BTreeSet::new(),
+            reload: BTreeSet::new(),
+            drain: false,
+            reads: BTreeMap::new(),
+            origin,
         }
     }
 }
 
-impl FromStr for Owner {
-    type Err = Invalid;
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+pub enum Content {
+    File(Body),
+    Directory,
+    Link(String),
+}
 
-    fn from_str(text: &str) -> Result<Self, Invalid> {
-        let (user, group) = text.split_once(':').ok_or_else(|| {
-            Invalid::not(
-                text,
-                "an owner",
-                "write both user and group, as in \"root:adm\"",
-            )
-        })?;
-        Ok(Self {
-            user: user.parse()?,
-            group: group.parse()?,
+impl Content {
+    pub fn body(&self) -> Option<&Body> {
+        match self {
+            Self::File(body) => Some(body),
+            Self::Directory | Self::Link(_) => None,
+        }
+    }
+
+    /// A file that holds a secret is for its owner alone.
+    pub fn usual_mode(&self) -> Mode {
+        Mode::from_bits(match self {
+            Self::File(body) if body.secrets.is_empty() => 0o644,
+            Self::File(_) => 0o600,
+            Self::Directory => 0o755,
+            Self::Link(_) => 0o777,
         })
     }
 }
 
-impl fmt::Display for Owner {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}:{}", self.user, self.group)
-    }
+/// A file's bytes, into which the node splices secret values.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
+pub struct Body {
+    pub bytes: Arc<[u8]>,
+    /// Offsets into `bytes`, in order.
+    pub secrets: Vec<(usize, secrets::Name)>,
 }
 
-checked_text! {
-    /// An absolute path with no empty, `.` or `..` part and no control character; never `/`.
-    NodePath, check_path
-}
-
-impl NodePath {
-    /// Whether this is `dir` or lies inside it.
-    pub fn is_within(&self, dir: &str) -> bool {
-        let rest = self.strip_prefix(dir);
-        rest.is_some_and(|rest| rest.is_empty() || rest.starts_with('/'))
-    }
-
-    /// The folders that hold it, outermost first, without `/`.
-    pub fn parents(&self) -> impl Iterator<Item = &str> {
-        self.match_indices('/').skip(1).map(|(end, _)| &self[..end])
-    }
-}
-
-fn check_path(text: &str) -> Result<String, Invalid> {
-    let parts: Vec<_> = text
-        .split('/')
-        .filter(|part| !matches!(*part, "" | "."))
-        .collect();
-    let remedy = if !text.starts_with('/') {
-        "start it with `/`, as in \"/etc/motd\""
-    } else if text.ends_with('/') || text.ends_with("/.") {
-        "name a file, not a folder"
-    } else if parts.contains(&"..") {
-        "write it without `..`"
-    } else if text.contains(char::is_control) {
-        "take out the control characters"
-    } else if text.len() > 1024 || parts.iter().any(|part| part.len() > 255) {
-        "keep it to 1024 bytes, and each part to 255"
-    } else {
-        return Ok(format!("/{}", parts.join("/")));
-    };
-    Err(Invalid::not(text, "a file's path on a node", remedy))
-}
-
-checked_text! {
-    /// A systemd unit's file name.
-    UnitName, check_unit
-}
-
-impl UnitName {
-    pub fn path(&self) -> NodePath {
-        NodePath(format!("/etc/systemd/system/{self}"))
-    }
-}
-
-fn check_unit(text: &str) -> Result<&str, Invalid> {
-    const KINDS: [&str; 9] = [
-        ".service",
-        ".socket",
-        ".timer",
-        ".path",
-        ".mount",
-        ".automount",
-        ".swap",
-        ".target",
-        ".slice",
-    ];
-    let remedy = match KINDS.iter().find_map(|kind| text.strip_suffix(kind)) {
-        None => format!("end it in {}, and put the name in quotes", one_of(&KINDS)),
-        Some(stem) if is_word(stem, ":-_.\\@") && !stem.starts_with('@') && text.len() <= 255 => {
-            return Ok(text);
+impl Body {
+    pub fn new(bytes: impl Into<Arc<[u8]>>) -> Self {
+        Self {
+            bytes: bytes.into(),
+            secrets: Vec::new(),
         }
-        Some(_) => "use up to 255 letters, digits and `:-_.\\@`".to_owned(),
-    };
-    Err(Invalid::not(text, "a unit's name", remedy))
-}
-
-checked_text! {
-    /// A kernel parameter's name, as sysctl.d takes it.
-    Sysctl, check_sysctl
-}
-
-fn check_sysctl(text: &str) -> Result<&str, Invalid> {
-    let mut parts = text.split(['.', '/']);
-    if text.contains(['.', '/']) && parts.all(|part| is_word(part, "_-*")) {
-        return Ok(text);
     }
-    Err(Invalid::not(
-        text,
-        "a sysctl",
-        "write its whole name, as in \"vm.max_map_count\"",
-    ))
+
+    /// Nothing but the secret's value.
+    pub fn secret(name: secrets::Name) -> Self {
+        Self {
+            bytes: Arc::default(),
+            secrets: vec![(0, name)],
+        }
+    }
+}
+
+/// What a user asks of a unit.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+pub enum UnitChoice {
+    /// Enabled if its file has an `[Install]` section.
+    AsInstalled,
+    Enabled,
+    NotEnabled,
+    Masked,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
+pub struct User {
+    pub uid: Option<u32>,
+    /// Groups besides its own.
+    pub groups: BTreeSet<Account>,
+    pub home: Option<NodePath>,
+    pub shell: Option<NodePath>,
+    /// For a service: a low number, and by default no home and no login.
+    pub system: bool,
+}
+
+/// A test of a node's health, made on the node.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+pub struct Check {
+    pub probe: Probe,
+    /// How long it may take to pass after a change.
+    pub timeout: Span,
+}
+
+impl Check {
+    pub fn for_agent(&self) -> packed::Check {
+        packed::Check {
+            probe: self.probe.clone(),
+            timeout_seconds: self.timeout.duration().as_secs(),
+        }
+    }
 }

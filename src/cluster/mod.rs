@@ -5,9 +5,12 @@
 //! is there. Serialising a part of it leaves out each [`Origin`], so the result is fit to hash.
 
 mod config;
+mod flags;
 mod keys;
+mod names;
 mod network;
 mod node;
+mod pace;
 mod sources;
 mod text;
 
@@ -15,13 +18,17 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 use std::sync::Arc;
 
+pub use kbuild_agent::config::Probe;
 pub use kbuild_images::Arch;
 use serde::Serialize;
 
-pub use config::{Config, File, Mode, NodePath, Origin, Owner, Sysctl, Unit, UnitName};
+pub use config::{Assignment, Body, Check, Config, Content, Entry, Setting, UnitChoice, User};
+pub use flags::{Component, FlagValue, Flags};
 pub use keys::{CacheKey, Recipient, SshKey, holds_private_key};
+pub use names::{File, Mode, NodePath, Origin, Owner, SecretName, Sysctl, UnitName, Word};
 pub use network::{Address, Bastion, Cidr, DnsName, Endpoint};
 pub use node::{Effect, KubernetesVersion, Label, LabelValue, Role, Taint};
+pub use pace::{MaxUnavailable, Span};
 pub use sources::{
     Base, CacheUrl, IgnitionVersion, KernelArg, KubernetesSource, MirrorUrl, Package, Size, Suite,
 };
@@ -61,6 +68,7 @@ pub struct Kubernetes {
     pub domain: DnsName,
     /// More names for the API server's certificate.
     pub extra_names: BTreeSet<Address>,
+    pub options: crate::kubernetes::Options,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
@@ -141,6 +149,10 @@ pub struct Pool {
     pub hosts: BTreeMap<Name, Host>,
     pub labels: BTreeMap<Label, LabelValue>,
     pub taints: BTreeSet<Taint>,
+    pub max_unavailable: MaxUnavailable,
+    /// How long pods are given to leave a node.
+    pub drain_timeout: Span,
+    /// What all its hosts share, merged from every layer below the host's.
     pub config: Config,
 }
 
@@ -152,4 +164,6 @@ pub struct Host {
     pub address: Address,
     /// Its ssh port: its own, or else [`Ssh::port`].
     pub port: Option<u16>,
+    /// The whole of its config, where that is not the pool's.
+    pub config: Option<Box<Config>>,
 }

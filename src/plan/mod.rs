@@ -7,7 +7,6 @@ use kbuild_agent::{Change, Report};
 use kbuild_store::Digest;
 use serde::Serialize;
 
-use crate::artifact;
 use crate::cluster::{Cluster, Host, Name, Pool};
 
 /// What every host of a pool should hold.
@@ -61,9 +60,14 @@ impl<'a> Goal<'a> {
     }
 
     fn new(cluster: &Cluster, pool: &'a Pool) -> Result<Self> {
-        let tarball = artifact::config::tarball(cluster, pool)?;
-        let files = artifact::config::files(pool)?.into_iter();
-        let keys = files.map(|(path, file)| (path.to_string(), file.origin.key));
+        let secrets = crate::secrets::Secrets::empty(std::path::Path::new(""));
+        let crate::node::Layer {
+            tarball, bundle, ..
+        } = crate::node::pool_layer(cluster, pool, &secrets)?;
+        let keys = bundle
+            .entries
+            .into_iter()
+            .map(|(path, entry)| (path, entry.origin));
         Ok(Self {
             pool,
             config: Digest::of(&tarball),

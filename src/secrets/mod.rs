@@ -56,7 +56,8 @@ impl Secrets {
         }
     }
 
-    fn empty(dir: &Path) -> Self {
+    /// A new cluster's.
+    pub fn empty(dir: &Path) -> Self {
         Self {
             dir: dir.to_owned(),
             index: None,

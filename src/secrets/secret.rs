@@ -7,6 +7,8 @@ use age::secrecy::{ExposeSecret, SecretSlice};
 use anyhow::{Error, Result, anyhow, ensure};
 use serde::{Deserialize, Serialize};
 
+use crate::cluster::SecretName;
+
 /// Bytes that must not be shown. They are wiped when dropped.
 pub struct Secret(SecretSlice<u8>);
 
@@ -32,7 +34,19 @@ impl fmt::Debug for Secret {
 #[serde(try_from = "String")]
 pub struct Name(String);
 
+/// The kind of the values that users set.
+const USER: &str = "user/";
+
 impl Name {
+    pub fn of_user(name: &SecretName) -> Self {
+        Self(format!("{USER}{name}"))
+    }
+
+    /// What `kbuild secret` calls it, if it is not one that kbuild makes.
+    pub fn for_user(&self) -> Option<&str> {
+        self.0.strip_prefix(USER)
+    }
+
     pub fn as_str(&self) -> &str {
         &self.0
     }
@@ -74,6 +88,10 @@ impl fmt::Display for Name {
 pub struct Version(String);
 
 impl Version {
+    pub fn as_str(&self) -> &str {
+        &self.0
+    }
+
     pub(super) fn random() -> Result<Self> {
         Ok(Self(format!("{:032x}", u128::from_be_bytes(random()?))))
     }

@@ -52,6 +52,7 @@ pub fn hosts(pools: &[PoolKeys], ranges: &Ranges) {
                     name,
                     address,
                     port,
+                    ..
                 },
             place,
         }) = &keys.host

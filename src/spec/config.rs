@@ -6,7 +6,9 @@ use std::sync::Arc;
 
 use super::Files;
 use super::reader::{At, Field, Place, Table};
-use crate::cluster::{Config, File, Invalid, NodePath, Unit, UnitName, one_of};
+use crate::cluster::{
+    Body, Config, Content, Entry, File, Invalid, NodePath, Setting, UnitName, one_of,
+};
 
 const VIRTUAL: [&str; 4] = ["/proc", "/sys", "/dev", "/run"];
 const WRITABLE: [&str; 7] = [
@@ -33,19 +35,31 @@ pub enum Target {
 /// Reads the config keys of `table`.
 pub fn config(table: &mut Table, target: Target, sources: &dyn Files) -> Config {
     let mut claims = Claims::new(target);
-    let files = files(table, &mut claims, sources);
-    let units = table.entries("units");
-    let units = units
-        .iter()
-        .filter_map(|field| unit(field, &mut claims, sources))
-        .collect();
-    let sysctls = table.map("sysctls", sysctl_value);
-    claims.check();
-    Config {
-        files,
-        units,
-        sysctls,
+    let mut config = Config::default();
+    let entry = |file: File, origin| Entry {
+        mode: file.mode,
+        owner: file.owner,
+        ..Entry::new(Content::File(Body::new(file.content)), origin)
+    };
+    for (path, (file, origin)) in files(table, &mut claims, sources) {
+        config.files.insert(path, entry(file, origin));
     }
+    for field in table.entries("units") {
+        if let Some((name, entry)) = unit(&field, &mut claims, sources) {
+            let (value, origin) = (
+                crate::cluster::UnitChoice::AsInstalled,
+                entry.origin.clone(),
+            );
+            config.files.insert(name.path(), entry);
+            config.units.insert(name, Setting { value, origin });
+        }
+    }
+    config.sysctls = table.map("sysctls", |field| {
+        let (value, origin) = (sysctl_value(field)?, field.name_place.origin());
+        Some(Setting { value, origin })
+    });
+    claims.check();
+    config
 }
 
 pub fn image_files(table: &mut Table, sources: &dyn Files) -> BTreeMap<NodePath, File> {
@@ -53,24 +67,29 @@ pub fn image_files(table: &mut Table, sources: &dyn Files) -> BTreeMap<NodePath,
     let files = files(table, &mut claims, sources);
     claims.check();
     files
+        .into_iter()
+        .map(|(path, (file, _))| (path, file))
+        .collect()
 }
 
 fn files<'d>(
     table: &mut Table<'d>,
     claims: &mut Claims<'d>,
     sources: &dyn Files,
-) -> BTreeMap<NodePath, File> {
+) -> BTreeMap<NodePath, (File, crate::cluster::Origin)> {
     let read = |field: &Field<'d>| {
         let path = field.read_name().inspect(|path| claims.add(path, field));
         path.zip(content_table(field, |table| {
             let content = content(table, sources);
             let (mode, owner) = (table.or_default("mode"), table.or_default("owner"));
-            Some(File {
-                content: content?,
-                mode,
-                owner,
-                origin: field.name_place.origin(),
-            })
+            Some((
+                File {
+                    content: content?,
+                    mode,
+                    owner,
+                },
+                field.name_place.origin(),
+            ))
         }))
     };
     table.entries("files").iter().filter_map(read).collect()
@@ -80,17 +99,13 @@ fn unit<'d>(
     field: &Field<'d>,
     claims: &mut Claims<'d>,
     sources: &dyn Files,
-) -> Option<(UnitName, Unit)> {
+) -> Option<(UnitName, Entry)> {
     let name: UnitName = field.read_name()?;
     claims.add(&name.path(), field);
     let content = content_table(field, |table| content(table, sources))?;
-    Some((
-        name,
-        Unit {
-            content,
-            origin: field.name_place.origin(),
-        },
-    ))
+    let mut entry = Entry::new(Content::File(Body::new(content)), field.name_place.origin());
+    entry.restart.insert(name.clone());
+    Some((name, entry))
 }
 
 fn content_table<'d, T>(

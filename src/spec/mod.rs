@@ -8,6 +8,7 @@ mod checks;
 mod config;
 mod files;
 mod images;
+mod kubernetes;
 mod pools;
 pub mod reader;
 mod settings;
@@ -44,6 +45,7 @@ fn cluster(spec: &mut Table, files: &dyn Files) -> Option<Cluster> {
         (settings::name(table), KubernetesKeys::read(table))
     });
     let ranges = spec.table("network", settings::ranges);
+    let options = spec.table("kubernetes", |table| kubernetes::options(table, files));
     let sources = spec.table("sources", settings::sources);
     let ssh = spec.table("ssh", settings::ssh);
     let cache = spec.table("cache", settings::cache);
@@ -60,7 +62,7 @@ fn cluster(spec: &mut Table, files: &dyn Files) -> Option<Cluster> {
 
     Some(Cluster {
         name: name?,
-        kubernetes: keys.finish(endpoint, &ranges),
+        kubernetes: keys.finish(endpoint, &ranges, options),
         network: Network {
             nodes: ranges.nodes.map(|nodes| nodes.value),
         },

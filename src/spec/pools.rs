@@ -7,7 +7,8 @@ use super::images::{KUBERNETES_RECIPE, Named};
 use super::reader::{At, Field, Place, Table};
 use super::{Files, values};
 use crate::cluster::{
-    Config, Host, Image, Invalid, Label, LabelValue, Name, Pool, Role, Ssh, Taint,
+    Config, Host, Image, Invalid, Label, LabelValue, MaxUnavailable, Name, Pool, Role, Span, Ssh,
+    Taint,
 };
 
 /// As much of a pool as was valid, so that the checks across pools can still run.
@@ -18,6 +19,8 @@ pub struct PoolKeys<'d> {
     image: Option<Name>,
     labels: BTreeMap<Label, LabelValue>,
     taints: BTreeSet<Taint>,
+    max_unavailable: MaxUnavailable,
+    drain_timeout: Span,
     config: Config,
 }
 
@@ -40,6 +43,8 @@ impl PoolKeys<'_> {
             image,
             labels,
             taints,
+            max_unavailable,
+            drain_timeout,
             config,
         } = self;
         let (name, role) = (name?, role?.value);
@@ -56,6 +61,8 @@ impl PoolKeys<'_> {
                 hosts,
                 labels,
                 taints,
+                max_unavailable,
+                drain_timeout,
                 config,
             },
         ))
@@ -91,6 +98,8 @@ pub fn pools<'d>(
                     .collect(),
                 labels: table.map("labels", Field::read),
                 taints: taints(table.or_default("taints")),
+                max_unavailable: table.or_default("max_unavailable"),
+                drain_timeout: table.or("drain_timeout", Span::minutes(10)),
                 config: config::config(table, target, files),
             };
             let marks_nodes = !pool.labels.is_empty() || !pool.taints.is_empty();
@@ -144,6 +153,7 @@ fn host<'d>(field: &Field<'d>, ssh: &Ssh) -> HostKeys<'d> {
                     name,
                     address,
                     port: port.or(ssh.port),
+                    config: None,
                 },
                 place,
             }

@@ -9,6 +9,7 @@ use crate::cluster::{
     Account, Address, Arch, Cache, Cidr, DnsName, Endpoint, Ignition, Kubernetes, KubernetesSource,
     KubernetesVersion, Name, Secrets, Sources, Ssh,
 };
+use crate::kubernetes::Options;
 
 pub fn name(cluster: &mut Table) -> Option<Name> {
     let name: At<&str> = cluster.required("name", "\"demo\"")?;
@@ -41,7 +42,12 @@ impl<'d> KubernetesKeys<'d> {
         }
     }
 
-    pub fn finish(self, endpoint: Option<Endpoint>, ranges: &Ranges) -> Option<Kubernetes> {
+    pub fn finish(
+        self,
+        endpoint: Option<Endpoint>,
+        ranges: &Ranges,
+        options: Options,
+    ) -> Option<Kubernetes> {
         Some(Kubernetes {
             version: self.version?,
             endpoint,
@@ -49,6 +55,7 @@ impl<'d> KubernetesKeys<'d> {
             services: ranges.services.as_ref()?.value,
             domain: self.domain?,
             extra_names: self.extra_names.into_iter().collect(),
+            options,
         })
     }
 }

@@ -29,6 +29,10 @@ from_text!(
     SshKey,
     Suite,
     Taint,
+    SecretName,
+    Span,
+    UnitName,
+    Word,
 );
 
 pub fn arch(text: &str) -> Result<Arch, Invalid> {
@@ -75,4 +79,11 @@ pub fn port(field: Field) -> Option<u16> {
             .place
             .error(Invalid::not(field.as_written(), "a port", "use 1 to 65535"))
     })
+}
+
+impl FromField<'_> for MaxUnavailable {
+    fn from_field(field: &Field) -> Option<Self> {
+        let text = field.value.as_str().unwrap_or(field.as_written());
+        field.place.check(text.parse())
+    }
 }

@@ -137,6 +137,13 @@ impl FromField<'_> for PathBuf {
     }
 }
 
+impl FromField<'_> for bool {
+    fn from_field(field: &Field) -> Option<Self> {
+        let remedy = "write `true` or `false`, with no quotes";
+        (field.value.as_bool()).or_else(|| field.mismatch("true or false", remedy))
+    }
+}
+
 impl FromField<'_> for i128 {
     fn from_field(field: &Field) -> Option<Self> {
         let Some(integer) = field.value.as_integer() else {

@@ -17,6 +17,7 @@ mod text;
 use std::cell::RefCell;
 use std::collections::HashSet;
 use std::ops::Range;
+use std::sync::Arc;
 
 use toml::de::DeTable;
 
@@ -42,6 +43,7 @@ pub struct Checked<T> {
 pub fn read<T>(file: &str, bytes: &[u8], top: impl FnOnce(&mut Table) -> Option<T>) -> Checked<T> {
     let (text, undecodable) = Text::decode(bytes);
     let document = Document {
+        file: file.into(),
         text,
         findings: RefCell::default(),
         spoilt: RefCell::default(),
@@ -54,6 +56,7 @@ pub fn read<T>(file: &str, bytes: &[u8], top: impl FnOnce(&mut Table) -> Option<
         text,
         findings,
         spoilt,
+        ..
     } = document;
     let (mut findings, spoilt) = (findings.into_inner(), spoilt.into_inner());
     let is_spoilt = |key: &String| {
@@ -73,6 +76,7 @@ pub fn read<T>(file: &str, bytes: &[u8], top: impl FnOnce(&mut Table) -> Option<
 }
 
 struct Document {
+    file: Arc<str>,
     text: Text,
     findings: RefCell<Vec<Finding>>,
     /// Keys that were meant, but are misspelt or are not tables. Each has an error to its name.
@@ -148,6 +152,7 @@ impl Place<'_> {
         Origin {
             key: self.key.clone(),
             line: self.line(),
+            file: self.document.file.clone(),
         }
     }
 

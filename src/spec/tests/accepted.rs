@@ -18,9 +18,9 @@ fn the_demo_reads_as_written() {
         ["cp-1 192.0.2.10", "w-1 192.0.2.21", "w-2 192.0.2.22"]
     );
     let config = &cluster.pools["workers"].config;
-    assert_eq!(config.sysctls["vm.max_map_count"], "262144");
+    assert_eq!(config.sysctls["vm.max_map_count"].value, "262144");
     let motd = &config.files["/etc/motd"];
-    assert_eq!((&*motd.content, motd.mode.bits()), (&b"hello\n"[..], 0o644));
+    assert_eq!((bytes(motd), motd.mode.bits()), (&b"hello\n"[..], 0o644));
     assert_eq!(
         (motd.origin.key.as_str(), motd.origin.line),
         ("pools.workers.files.\"/etc/motd\"", 39)
@@ -72,8 +72,11 @@ fn a_bom_and_crlf_read_like_a_clean_file() {
     let cluster = valid(&format!("\u{feff}{}", clean.replace('\n', "\r\n")));
     assert_eq!(cluster, valid(&clean));
     let config = &cluster.pools["workers"].config;
-    assert_eq!(&*config.units["a.service"].content, b"[Unit]\nA=b\n");
-    assert_eq!(&*config.files["/etc/a"].content, b"a\r\nb");
+    assert_eq!(
+        bytes(&config.files["/etc/systemd/system/a.service"]),
+        b"[Unit]\nA=b\n"
+    );
+    assert_eq!(bytes(&config.files["/etc/a"]), b"a\r\nb");
 }
 
 #[test]
@@ -102,7 +105,7 @@ fn only_the_name_is_required() {
         ]
     );
     assert_eq!(
-        &*plain.pools["p"].config.files["/usr/bin/tool"].content,
+        bytes(&plain.pools["p"].config.files["/usr/bin/tool"]),
         b"tool"
     );
 }

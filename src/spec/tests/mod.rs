@@ -7,7 +7,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use super::{Checked, Diagnostic, parse};
-use crate::cluster::{Cluster, Invalid};
+use crate::cluster::{Cluster, Entry, Invalid};
 
 const DEMO: &str = include_str!("demo.toml");
 
@@ -49,6 +49,10 @@ fn edited(old: &str, new: &str) -> String {
 /// With more lines in the workers' pool.
 fn with(lines: &str) -> String {
     format!("{DEMO}{lines}\n")
+}
+
+fn bytes(entry: &Entry) -> &[u8] {
+    &entry.content.body().unwrap().bytes
 }
 
 fn ssh_key(kind: &str, fields: &[&[u8]]) -> String {
