@@ -9,7 +9,6 @@ use time::OffsetDateTime;
 use super::project::Project;
 use super::{Context, Exit, images, output};
 use crate::artifact::{self, Artifact, Catalogue, Rendered, Source};
-use crate::secrets::{self, Access};
 
 /// Build all artifacts, or those whose names start with a prefix
 #[derive(clap::Args)]
@@ -79,14 +78,6 @@ pub(super) fn render<'a>(
     catalogue: &Catalogue,
     selected: &[&'a Artifact],
 ) -> Result<Vec<Rendered<'a>>> {
-    let dir = project.dir.join(secrets::FOLDER);
-    let key_file = context.key_file().ok();
-    let access = Access {
-        dir: &dir,
-        cluster: &project.cluster.name,
-        recipients: &project.cluster.secrets.recipients,
-        key_file: key_file.as_deref(),
-    };
     let now = OffsetDateTime::now_utc();
-    catalogue.render(selected, access, now, context.progress())
+    catalogue.render(selected, project.access(), now, context.progress())
 }

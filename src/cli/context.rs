@@ -1,13 +1,14 @@
 //! The options that every command takes, and what follows from them and the environment.
 
 use std::env;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use anyhow::{Context as _, Result};
 use kbuild_store::{Graph, Progress, Store};
 
 use super::progress::Reporter;
+use crate::remote::Places;
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Global options")]
@@ -48,19 +49,24 @@ impl Context {
     }
 
     pub fn graph(&self) -> Result<Graph> {
-        let root = path_from("KBUILD_STORE", "XDG_CACHE_HOME", ".cache", "kbuild")?;
+        let root = store_root()?;
         Ok(Graph::new(Store::open(&root)?, self.reporter.clone()))
     }
 
-    /// The file that holds, or will hold, this user's age identity.
-    pub fn key_file(&self) -> Result<PathBuf> {
-        path_from(
+    /// Where this user keeps the real cluster whose spec is in `dir`.
+    pub fn places(&self, dir: &Path) -> Places {
+        let key_file = path_from(
             "KBUILD_KEY_FILE",
             "XDG_CONFIG_HOME",
             ".config",
             "kbuild/key.txt",
-        )
+        );
+        Places::new(dir, store_root().ok(), key_file.ok())
     }
+}
+
+fn store_root() -> Result<PathBuf> {
+    path_from("KBUILD_STORE", "XDG_CACHE_HOME", ".cache", "kbuild")
 }
 
 fn path_from(variable: &str, xdg_variable: &str, in_home: &str, name: &str) -> Result<PathBuf> {

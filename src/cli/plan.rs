@@ -27,7 +27,12 @@ pub struct Reach {
 impl Reach {
     pub fn fleet<'a>(&self, context: &'a Context, project: &'a Project) -> Result<Fleet<'a>> {
         let parallel = self.parallel.map(NonZeroUsize::get);
-        Fleet::new(&project.cluster, &project.dir, parallel, context.progress())
+        Fleet::new(
+            &project.cluster,
+            &project.places,
+            parallel,
+            context.progress(),
+        )
     }
 }
 

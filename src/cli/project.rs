@@ -9,14 +9,18 @@ use serde_json::json;
 
 use super::{Context, Exit, output};
 use crate::cluster::Cluster;
+use crate::remote::Places;
+use crate::secrets::Access;
 use crate::spec::{self, Diagnostic, FILE_NAME, Folder, Severity};
 
 pub struct Project {
-    /// The spec's folder, as an absolute path. The lock and the secrets are kept there.
+    /// The spec's folder, as an absolute path. The lock is kept there.
     pub dir: PathBuf,
     /// As `-f` gave it, or else relative to the current folder.
     pub spec_path: PathBuf,
     pub cluster: Cluster,
+    /// The secrets, pinned host keys and private keys: inside `kbuild try run`, the trial's.
+    pub places: Places,
 }
 
 impl Project {
@@ -50,14 +54,31 @@ impl Project {
             return Err(Exit::InvalidSpec.into());
         };
         let dir = folder.dir().to_owned();
-        Ok((
-            Self {
-                dir,
-                spec_path,
-                cluster,
-            },
-            checked.diagnostics,
-        ))
+        let mut project = Self {
+            places: context.places(&dir),
+            dir,
+            spec_path,
+            cluster,
+        };
+        if let Some(trial) = std::env::var_os(Places::TRIAL_VARIABLE).filter(|v| !v.is_empty()) {
+            if !Path::new(&trial).is_dir() {
+                let (name, trial) = (Places::TRIAL_VARIABLE, trial.display());
+                let message = format!("{name} names {trial}, where there is no trial; unset it");
+                return Err(Exit::WrongCall(message).into());
+            }
+            project.enter_trial(&std::path::absolute(trial)?);
+        }
+        Ok((project, checked.diagnostics))
+    }
+
+    /// From now on this is the trial kept in `trial`, an absolute path, and not the real cluster.
+    pub fn enter_trial(&mut self, trial: &Path) {
+        self.places.enter_trial(trial, &mut self.cluster);
+    }
+
+    /// The way to the secrets.
+    pub fn access(&self) -> Access<'_> {
+        self.places.access(&self.cluster)
     }
 }
 

@@ -11,7 +11,7 @@ use kbuild_store::{Progress, Unit, map_in_order};
 
 use crate::cluster::{Cluster, Host};
 use crate::plan::{Answer, Goal, HostPlan, Plan};
-use crate::remote::{Remote, Session};
+use crate::remote::{Places, Remote, Session};
 
 pub struct Fleet<'a> {
     cluster: &'a Cluster,
@@ -31,17 +31,16 @@ enum Errand {
 type Target<'a> = (&'a Goal<'a>, &'a Host);
 
 impl<'a> Fleet<'a> {
-    /// `dir` is the spec's folder.
     pub fn new(
         cluster: &'a Cluster,
-        dir: &'a Path,
+        places: &'a Places,
         parallelism: Option<usize>,
         progress: &'a dyn Progress,
     ) -> Result<Self> {
-        let remote = Remote::new(cluster, dir)?;
+        let remote = Remote::new(cluster, places)?;
         Ok(Self {
             cluster,
-            dir,
+            dir: &places.dir,
             goals: Goal::all(cluster)?,
             parallelism: parallelism.unwrap_or(remote.parallelism()),
             remote,

@@ -5,10 +5,10 @@ use std::fs;
 use std::io::Read;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 use kbuild_images::Arch;
 use kbuild_images::debian::{Program, Version};
-use kbuild_store::{Blob, Graph, atomic};
+use kbuild_store::{Blob, Graph, Store, atomic};
 
 use super::Lock;
 use super::model::LockedAgent;
@@ -78,6 +78,37 @@ pub fn fetch(
     if graph.store().contains(blob) {
         return Ok(blob);
     }
+    Ok(graph.store().put(&find(dir, cluster, arch, blob)?)?)
+}
+
+/// The agent to bring to a host that has none, and where it is from: the pinned one, so that
+/// everybody brings the same, or else the one that a lock would pin.
+pub fn for_host(
+    store: Option<&Store>,
+    dir: &Path,
+    cluster: &Cluster,
+    arch: Arch,
+) -> Result<(String, Vec<u8>)> {
+    let pinned = super::file::read(dir)?.and_then(|mut lock| lock.agents.remove(&arch));
+    if let Some(pinned) = pinned.filter(|pinned| is_current(pinned, cluster, arch)) {
+        let blob = pinned.blob();
+        let stored = store.and_then(|store| store.read(blob).ok());
+        let bytes = stored.map_or_else(|| find(dir, cluster, arch, blob), Ok)?;
+        return Ok(("that kbuild.lock pins".into(), bytes));
+    }
+    let read = || {
+        let named = cluster.sources.agent.get(&arch);
+        let path = named.map_or_else(beside_kbuild, |path| Ok(dir.join(path)))?;
+        let bytes = fs_err::read(&path)?;
+        let fits = Program::parse(&bytes).is_ok_and(|program| program.arch == arch);
+        ensure!(fits, "{} is not a program for {arch}", path.display());
+        Ok((path.display().to_string(), bytes))
+    };
+    read().with_context(|| format!("name a kbuild-agent for Linux {arch} in [sources] agent"))
+}
+
+/// Reads a pinned agent from wherever it is outside the store.
+fn find(dir: &Path, cluster: &Cluster, arch: Arch, blob: Blob) -> Result<Vec<u8>> {
     let named = cluster.sources.agent.get(&arch).map(|path| dir.join(path));
     let vendored = vendor_path(dir, arch, blob);
     for path in named
@@ -93,7 +124,7 @@ pub fn fetch(
             anyhow::Ok(bytes)
         };
         if let Some(bytes) = read().ok().filter(|bytes| Blob::of(bytes) == blob) {
-            return Ok(graph.store().put(&bytes)?);
+            return Ok(bytes);
         }
     }
     bail!(

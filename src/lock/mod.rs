@@ -18,7 +18,7 @@ use kbuild_store::download::{Downloader, Unavailable};
 use kbuild_store::{Blob, Graph};
 
 use crate::cluster::Cluster;
-pub use agent::fetch as fetch_agent;
+pub use agent::{fetch as fetch_agent, for_host as agent_for_host};
 pub use changes::Change;
 use mirrors::Mirrors;
 pub use model::{Lock, LockedPackage, Origin};

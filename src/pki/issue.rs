@@ -70,6 +70,12 @@ impl Signer {
         Ok(Self { issuer, not_after })
     }
 
+    /// Makes what is issued from now on expire no later than `end`, and says when that will be.
+    pub fn end_by(&mut self, end: OffsetDateTime) -> OffsetDateTime {
+        self.not_after = self.not_after.min(end);
+        self.not_after
+    }
+
     /// A new key, and a certificate for it.
     pub fn issue(&self, name: &Name, claims: &Claims, now: OffsetDateTime) -> Result<NewSecret> {
         use ExtendedKeyUsagePurpose::{ClientAuth, ServerAuth};

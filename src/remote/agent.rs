@@ -1,16 +1,18 @@
 //! Which agent to bring to a host that has none that fits.
 
-use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
 
-use anyhow::{Context, Result, anyhow, bail, ensure};
+use anyhow::{Context, Result, anyhow, bail};
 use aws_lc_rs::digest::{SHA256, digest};
-use kbuild_images::debian::Program;
+use kbuild_store::Store;
 
-use crate::cluster::{Arch, Sources};
+use super::Places;
+use crate::cluster::{Arch, Cluster};
+use crate::lock;
 
 pub struct Agent {
-    pub path: PathBuf,
+    /// Where it is from, to follow "the agent" in a message.
+    pub origin: String,
     pub bytes: Vec<u8>,
     /// The hash that a host can check with its own tools, before it runs the file.
     pub sha256: String,
@@ -18,17 +20,17 @@ pub struct Agent {
 
 /// Reads each architecture's agent once, and only if some host needs it.
 pub struct Agents<'a> {
-    sources: &'a Sources,
-    dir: &'a Path,
+    cluster: &'a Cluster,
+    places: &'a Places,
     amd64: OnceLock<Result<Agent>>,
     arm64: OnceLock<Result<Agent>>,
 }
 
 impl<'a> Agents<'a> {
-    pub fn new(sources: &'a Sources, dir: &'a Path) -> Self {
+    pub fn new(cluster: &'a Cluster, places: &'a Places) -> Self {
         Self {
-            sources,
-            dir,
+            cluster,
+            places,
             amd64: OnceLock::new(),
             arm64: OnceLock::new(),
         }
@@ -41,31 +43,20 @@ impl<'a> Agents<'a> {
             "Linux aarch64" => (Arch::Arm64, &self.arm64),
             _ => bail!("the host is {machine:?}, and the agent runs on Linux, amd64 or arm64"),
         };
-        let chosen = slot.get_or_init(|| choose(self.sources, self.dir, arch));
+        let chosen = slot.get_or_init(|| choose(self.cluster, self.places, arch));
         chosen.as_ref().map_err(|error| anyhow!("{error:#}"))
     }
 }
 
-fn choose(sources: &Sources, dir: &Path, arch: Arch) -> Result<Agent> {
-    let read = || {
-        let path = match sources.agent.get(&arch) {
-            Some(path) => dir.join(path),
-            None => std::env::current_exe()?
-                .canonicalize()?
-                .with_file_name("kbuild-agent"),
-        };
-        let bytes = fs_err::read(&path)?;
-        let fits = Program::parse(&bytes).is_ok_and(|program| program.arch == arch);
-        ensure!(fits, "{} is not a program for {arch}", path.display());
-        let hash = digest(&SHA256, &bytes);
-        let sha256 = hash.as_ref().iter().map(|b| format!("{b:02x}")).collect();
-        Ok(Agent {
-            path,
-            bytes,
-            sha256,
-        })
-    };
-    read().with_context(|| {
-        format!("the host needs an agent; name a kbuild-agent for Linux {arch} in [sources] agent")
+fn choose(cluster: &Cluster, places: &Places, arch: Arch) -> Result<Agent> {
+    // The store is only one of the places where a pinned agent may be.
+    let store = places.store.as_ref().and_then(|at| Store::open(at).ok());
+    let (origin, bytes) = lock::agent_for_host(store.as_ref(), &places.dir, cluster, arch)
+        .context("the host needs an agent")?;
+    let hash = digest(&SHA256, &bytes);
+    Ok(Agent {
+        origin,
+        sha256: hash.as_ref().iter().map(|b| format!("{b:02x}")).collect(),
+        bytes,
     })
 }

@@ -59,7 +59,7 @@ pub fn start_agent(connection: &mut Connection, user: &str, agents: &Agents) -> 
         }
         Ok(())
     };
-    bring().with_context(|| format!("cannot bring the agent {}", agent.path.display()))
+    bring().with_context(|| format!("cannot bring the agent {}", agent.origin))
 }
 
 #[cfg(test)]

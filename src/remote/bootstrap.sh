@@ -35,7 +35,7 @@ head -c "$size" >"$agent" || exit 1;
 found=$(sha256sum <"$agent") || exit 1;
 [ "${found%% *}" = "$sum" ] || { echo "it arrived damaged" >&2; exit 1; };
 chmod 700 "$agent";
-fits "$agent" || { echo "it cannot run there; name a static build of this version in [sources] agent" >&2; exit 1; };
+fits "$agent" || { echo "it cannot run there; name a static build of this version in [sources] agent, and if the lock pins another, run: kbuild lock --update agent" >&2; exit 1; };
 if [ "$place" = "$cache" ]; then
   find "$cache" -mindepth 1 -maxdepth 1 -mtime +30 -exec rm -rf {} +;
   mv -f "$agent" "$cache/agent-$sum" && agent=$cache/agent-$sum;

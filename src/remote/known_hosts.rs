@@ -12,20 +12,20 @@ use kbuild_store::{Digest, atomic};
 
 use super::shell_word;
 
-const NAME: &str = "kbuild.known_hosts";
+const COPY: &str = "pinned";
 
 pub struct KnownHosts {
-    dir: PathBuf,
+    path: PathBuf,
     scratch: tempfile::TempDir,
 }
 
 impl KnownHosts {
-    pub fn open(dir: &Path) -> Result<Self> {
+    pub fn open(path: &Path) -> Result<Self> {
         let scratch = tempfile::Builder::new().prefix("kbuild-ssh-").tempdir();
         let scratch = scratch.context("cannot make a temporary folder")?;
-        fs_err::write(scratch.path().join(NAME), read(&dir.join(NAME))?)?;
+        fs_err::write(scratch.path().join(COPY), read(path)?)?;
         Ok(Self {
-            dir: dir.into(),
+            path: path.into(),
             scratch,
         })
     }
@@ -33,7 +33,7 @@ impl KnownHosts {
     /// The file for ssh to note a new key in, and the pins as they were at the start.
     pub fn files(&self, alias: &str) -> [PathBuf; 2] {
         let own = Digest::of(alias.as_bytes()).to_string();
-        [own.as_str(), NAME].map(|name| self.scratch.path().join(name))
+        [own.as_str(), COPY].map(|name| self.scratch.path().join(name))
     }
 
     /// Pins the keys that ssh has noted for `aliases`.
@@ -50,10 +50,10 @@ impl KnownHosts {
 
     fn add(&self, alias: &str, key: [&str; 2]) -> Result<()> {
         // The file itself is replaced, so it cannot carry the lock.
-        let lock = std::fs::File::open(&self.dir).and_then(|dir| dir.lock().map(|()| dir));
-        let _lock = lock.with_context(|| format!("cannot lock {}", self.dir.display()))?;
-        let path = self.dir.join(NAME);
-        let text = read(&path)?;
+        let dir = self.path.parent().unwrap_or(Path::new("."));
+        let lock = std::fs::File::open(dir).and_then(|dir| dir.lock().map(|()| dir));
+        let _lock = lock.with_context(|| format!("cannot lock {}", dir.display()))?;
+        let text = read(&self.path)?;
         let pinned = keys(&text, alias);
         if pinned.contains(&key) {
             return Ok(());
@@ -67,7 +67,7 @@ impl KnownHosts {
         let place = lines.iter().position(|other| *other > line.as_str());
         lines.insert(place.unwrap_or(lines.len()), &line);
         let text = lines.join("\n") + "\n";
-        Ok(atomic::write(&path, text.as_bytes(), 0o644)?)
+        Ok(atomic::write(&self.path, text.as_bytes(), 0o644)?)
     }
 
     /// The error to give if what ssh `said` is that a key has changed.
@@ -77,7 +77,7 @@ impl KnownHosts {
     }
 
     fn changed(&self, alias: &str) -> Error {
-        let path = shell_word(&self.dir.join(NAME).to_string_lossy());
+        let path = shell_word(&self.path.to_string_lossy());
         anyhow!(
             "the host key of {alias} has changed: either the machine was reinstalled, or another \
              is posing as it. If you expected this, forget the old key with: ssh-keygen -R {} -f {path}",
@@ -117,12 +117,12 @@ mod tests {
     #[test]
     fn parallel_first_contacts_all_count_and_the_first_key_wins() {
         let dir = tempfile::tempdir().unwrap();
-        let path = dir.path().join(NAME);
+        let path = dir.path().join("known_hosts");
         std::fs::write(&path, "\u{feff}# ours\r\nA.demo ssh-ed25519 OLD").unwrap();
-        let late = KnownHosts::open(dir.path()).unwrap();
+        let late = KnownHosts::open(&path).unwrap();
         std::thread::scope(|scope| {
             for n in 0..16 {
-                let own = KnownHosts::open(dir.path()).unwrap();
+                let own = KnownHosts::open(&path).unwrap();
                 scope.spawn(move || meet(&own, &format!("h{n}.demo"), "KEY").unwrap());
             }
         });

@@ -8,10 +8,11 @@ mod agent;
 mod bootstrap;
 mod connection;
 mod known_hosts;
+pub mod kubeconfig;
+mod places;
 mod ssh;
 
 use std::io::Write;
-use std::path::Path;
 
 use anyhow::{Result, anyhow, bail};
 use kbuild_agent::protocol::{self, Request, Response};
@@ -20,6 +21,7 @@ use crate::cluster::{Cluster, Host};
 use agent::Agents;
 use connection::Connection;
 use known_hosts::KnownHosts;
+pub use places::Places;
 use ssh::Ssh;
 
 /// The way to a cluster's hosts.
@@ -31,13 +33,12 @@ pub struct Remote<'a> {
 }
 
 impl<'a> Remote<'a> {
-    /// `dir` is the spec's folder.
-    pub fn new(cluster: &'a Cluster, dir: &'a Path) -> Result<Self> {
+    pub fn new(cluster: &'a Cluster, places: &'a Places) -> Result<Self> {
         Ok(Self {
             cluster,
-            ssh: Ssh::new(cluster, dir)?,
-            known_hosts: KnownHosts::open(dir)?,
-            agents: Agents::new(&cluster.sources, dir),
+            ssh: Ssh::new(cluster, &places.dir)?,
+            known_hosts: KnownHosts::open(&places.known_hosts)?,
+            agents: Agents::new(cluster, places),
         })
     }
 
@@ -50,6 +51,7 @@ impl<'a> Remote<'a> {
         }
     }
 
+    /// Always a new login, never a shared connection, so it proves that the host lets us in now.
     pub fn connect(&self, host: &Host) -> Result<Session> {
         let command = self.ssh.command(host, &self.known_hosts)?;
         let mut connection = Connection::open(command, &bootstrap::command())?;
