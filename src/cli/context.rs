@@ -3,6 +3,7 @@
 use std::env;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 
 use anyhow::{Context as _, Result};
 use kbuild_store::{Graph, Progress, Store};
@@ -62,6 +63,36 @@ impl Context {
             "kbuild/key.txt",
         );
         Places::new(dir, store_root().ok(), key_file.ok())
+    }
+}
+
+static IS_CAUGHT: AtomicBool = AtomicBool::new(false);
+static HAS_COME: AtomicBool = AtomicBool::new(false);
+
+/// While this lives, a first Ctrl-C is for the command to notice, and does not end kbuild.
+pub struct Interrupt(());
+
+impl Interrupt {
+    #[allow(dead_code)]
+    pub fn catch() -> Self {
+        IS_CAUGHT.store(true, SeqCst);
+        Self(())
+    }
+
+    #[allow(dead_code)]
+    pub fn has_come(&self) -> bool {
+        HAS_COME.load(SeqCst)
+    }
+
+    /// For the signal's handler: whether a command takes this one.
+    pub fn deliver() -> bool {
+        IS_CAUGHT.load(SeqCst) && !HAS_COME.swap(true, SeqCst)
+    }
+}
+
+impl Drop for Interrupt {
+    fn drop(&mut self) {
+        IS_CAUGHT.store(false, SeqCst);
     }
 }
 

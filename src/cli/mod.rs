@@ -113,6 +113,9 @@ pub fn main() -> ExitCode {
     let cli = Cli::parse();
     // Every write is atomic, so stopping on the spot is safe. Without a handler it is as safe.
     let _ = ctrlc::set_handler(|| {
+        if context::Interrupt::deliver() {
+            return;
+        }
         output::error(
             "interrupted; nothing is left half-written, so run the command again to go on",
         );
