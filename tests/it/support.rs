@@ -88,6 +88,17 @@ impl Project {
             .env(
                 "KBUILD_DEBIAN_SNAPSHOT",
                 file_url(&self.outside("no-snapshot")),
+            )
+            .env(
+                "MAMBA_MIRRORED_CHANNELS",
+                format!(
+                    "{{conda-forge: [{:?}]}}",
+                    file_url(&mirrors.join("conda/conda-forge"))
+                ),
+            )
+            .envs(
+                ["KBUILD_KUBERNETES_MIRROR", "KBUILD_COREDNS_MIRROR"]
+                    .map(|variable| (variable, file_url(&self.outside("no-releases")))),
             );
         command
     }
