@@ -11,7 +11,7 @@ use crate::boot::modules::{self, Kernel};
 use crate::boot::uki::{self, UkiParts};
 use crate::content::{ContentReader, PACK_VERSION};
 use crate::disk::{self, DiskRequest, Layout};
-use crate::install::{self, Entry, Installed, Setup};
+use crate::install::{self, Entry, Installed, Programs, Setup};
 use crate::tree::{Node, Tree};
 use crate::{Arch, erofs};
 
@@ -31,6 +31,7 @@ pub struct Request {
     pub arch: Arch,
     /// Each package's SHA-256, by name.
     pub packages: BTreeMap<String, String>,
+    pub programs: Vec<Programs>,
     pub setup: Setup,
     pub initrd: Initrd,
     pub kernel_args: Vec<String>,
@@ -76,12 +77,20 @@ impl Output for Image {
     }
 }
 
+/// The objects that a request names by their SHA-256.
+pub struct Downloads<'a> {
+    /// By package name.
+    pub debs: Vec<(&'a str, Blob)>,
+    /// In the order of the request's.
+    pub programs: Vec<Blob>,
+}
+
 /// Builds the image, or finds it in the store. `fetch` is called only in the first case: it brings
-/// the request's objects into the store and gives each package's `.deb`.
+/// the request's objects into the store.
 pub fn build<'a>(
     graph: &Graph,
     request: &Request,
-    fetch: impl FnOnce() -> Result<Vec<(&'a str, Blob)>>,
+    fetch: impl FnOnce() -> Result<Downloads<'a>>,
 ) -> Result<Built<Image>> {
     let inputs = (
         env!("CARGO_PKG_VERSION"),
@@ -91,7 +100,14 @@ pub fn build<'a>(
     );
     graph.run(IMAGE, &inputs, || {
         Layout::new(&request.name, request.slot_size, request.disk_size)?;
-        let packages = install::unpack_all(graph, &fetch()?, &request.setup.drop)?;
+        let downloads = fetch()?;
+        let programs: Vec<_> = request.programs.iter().zip(downloads.programs).collect();
+        let (programs, packages) = rayon::join(
+            || install::unpack_programs(graph, &programs),
+            || install::unpack_all(graph, &downloads.debs, &request.setup.drop),
+        );
+        let mut packages = packages?;
+        packages.extend(programs?);
         let label = format!("Assembling image/{}", request.name);
         let _task = graph.progress().task(&label, 0, Unit::Items);
         let installed = install::install(graph, &packages, &request.setup)?;

@@ -24,9 +24,12 @@ pub fn run(context: &Context, _: &Args) -> Result<()> {
     }
     let packages: Vec<_> = packages.into_values().collect();
     let arches: BTreeSet<_> = cluster.images.values().map(|image| image.arch).collect();
+    let programs: usize = arches.iter().map(|&arch| lock.programs(arch).len()).sum();
+    let offline = context.globals.offline;
     let size: u64 = graph.repairing(|| {
-        let mut blobs = lock::fetch_packages(&graph, cluster, &packages, context.globals.offline)?;
+        let mut blobs = lock::fetch_packages(&graph, cluster, &packages, offline)?;
         for &arch in &arches {
+            blobs.extend(lock::fetch_programs(&graph, &lock, arch, offline)?);
             blobs.push(lock::fetch_agent(
                 &graph,
                 &project.dir,
@@ -43,8 +46,10 @@ pub fn run(context: &Context, _: &Args) -> Result<()> {
     })?;
     let (packages, agents) = (packages.len(), arches.len());
     if context.globals.json {
-        return output::json(&json!({ "packages": packages, "agents": agents, "size": size }));
+        return output::json(
+            &json!({ "packages": packages, "programs": programs, "agents": agents, "size": size }),
+        );
     }
-    let (count, size) = (packages + agents, HumanBytes(size));
+    let (count, size) = (packages + programs + agents, HumanBytes(size));
     output::line(&format!("The store has all {count} inputs ({size})"))
 }

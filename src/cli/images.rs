@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 
 use anyhow::{Context as _, Result};
-use kbuild_images::image::{self, Image as Disk};
+use kbuild_images::image::{self, Downloads, Image as Disk};
 use kbuild_store::{Built, Digest, Graph, Unit};
 use serde::Serialize;
 use serde_json::json;
@@ -134,15 +134,22 @@ fn build_one(
     image: &Image,
 ) -> Result<Built<Disk>> {
     let (cluster, offline) = (&project.cluster, context.globals.offline);
-    image::build(graph, &crate::image::request(image, lock)?, || {
+    let request = crate::image::request(image, lock)?;
+    image::build(graph, &request, || {
         lock::fetch_agent(graph, &project.dir, cluster, lock, image.arch)?;
         let packages: Vec<_> = lock.packages(&image.name)?.iter().collect();
-        let debs = lock::fetch_packages(graph, cluster, &packages, offline)?;
-        Ok(packages
-            .iter()
-            .map(|package| package.name.as_str())
-            .zip(debs)
-            .collect())
+        let (debs, programs) = rayon::join(
+            || lock::fetch_packages(graph, cluster, &packages, offline),
+            || match request.programs[..] {
+                [] => Ok(Vec::new()),
+                _ => lock::fetch_programs(graph, lock, image.arch, offline),
+            },
+        );
+        let names = packages.iter().map(|package| package.name.as_str());
+        Ok(Downloads {
+            debs: names.zip(debs?).collect(),
+            programs: programs?,
+        })
     })
 }
 

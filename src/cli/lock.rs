@@ -13,7 +13,7 @@ use crate::lock::{self, Change, Lock, Options};
 /// Pin the version of every input in kbuild.lock
 #[derive(clap::Args)]
 pub struct Args {
-    /// Move these packages, images or `agent` to their newest versions [default: everything]
+    /// Move these packages, images, `kubernetes`, `coredns` or `agent` to their newest versions [default: everything]
     #[arg(long, num_args = 0.., value_name = "NAME")]
     update: Option<Vec<String>>,
 }

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::{Context, Result};
 use kbuild_images::image::{Initrd, Request};
-use kbuild_images::install::{self, AccountIds, Edits, Entry, Setup, Source, pattern};
+use kbuild_images::install::{self, AccountIds, Container, Edits, Entry, Setup, Source, pattern};
 use kbuild_store::{Blob, Graph};
 
 use crate::cluster::{Cluster, Image};
@@ -12,6 +12,9 @@ use crate::lock::{ImageNeeds, Lock, Needs};
 use crate::recipe::{self, Recipe};
 
 const AGENT_PATH: &str = "/usr/bin/kbuild-agent";
+/// The container image that holds a pod's namespaces open, and the archive that it is in.
+pub const PAUSE_IMAGE: &str = "localhost/kbuild/pause:1";
+pub const PAUSE_ARCHIVE: &str = "/usr/share/kbuild/pause.tar";
 
 /// What the lock must hold for the cluster's images.
 pub fn needs(cluster: &Cluster) -> Result<Needs> {
@@ -22,6 +25,7 @@ pub fn needs(cluster: &Cluster) -> Result<Needs> {
             arch: image.arch,
             packages: packages(image, &recipe::in_order(&image.recipes)?),
             repositories: image.repositories.iter().map(ToString::to_string).collect(),
+            has_kubernetes: has_kubernetes(image),
         };
         images.insert(name.to_string(), needs);
     }
@@ -51,6 +55,11 @@ pub fn pin_accounts(
 pub fn request(image: &Image, lock: &Lock) -> Result<Request> {
     let recipes = recipe::in_order(&image.recipes)?;
     let mut setup = setup(&recipes, lock.accounts.clone());
+    let mut programs = Vec::new();
+    if has_kubernetes(image) {
+        programs = lock.programs(image.arch);
+        setup.edits.push(pause_image());
+    }
     setup.edits.push(own_files(image, lock.agent(image.arch)?));
 
     let mut initrd = Initrd::default();
@@ -70,12 +79,31 @@ pub fn request(image: &Image, lock: &Lock) -> Result<Request> {
         packages: packages
             .map(|p| (p.name.clone(), p.sha256.to_string()))
             .collect(),
+        programs,
         setup,
         initrd,
         kernel_args: kernel_args.map(ToString::to_string).collect(),
         slot_size: image.slot_size.bytes(),
         disk_size: image.disk_size.map(|size| size.bytes()),
     })
+}
+
+/// Whether the image holds Kubernetes and CoreDNS.
+pub fn has_kubernetes(image: &Image) -> bool {
+    image.recipes.iter().any(|name| name == "kubernetes")
+}
+
+fn pause_image() -> Edits {
+    let container = Container {
+        reference: PAUSE_IMAGE.to_owned(),
+        program: "/usr/bin/catatonit".to_owned(),
+        args: vec!["-P".to_owned()],
+    };
+    let entry = Entry::new(Source::Container(container), 0o644);
+    Edits {
+        entries: [(PAUSE_ARCHIVE.to_owned(), entry)].into(),
+        ..Edits::default()
+    }
 }
 
 fn packages(image: &Image, recipes: &[&Recipe]) -> Vec<String> {

@@ -9,9 +9,9 @@ use super::Lock;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 pub struct Change {
-    /// `image/NAME`, or `agent`.
+    /// `image/NAME`, `agent`, `kubernetes` or `coredns`.
     pub input: String,
-    /// A package, or the agent's architecture.
+    /// A package, or else an architecture.
     pub name: String,
     pub from: Option<String>,
     pub to: Option<String>,
@@ -52,6 +52,13 @@ fn pins(lock: &Lock) -> BTreeMap<(String, &str), (String, String)> {
     for (arch, agent) in &lock.agents {
         let pin = (agent.blake3.short(), agent.blake3.to_string());
         pins.insert(("agent".to_owned(), arch.name()), pin);
+    }
+    for (product, locked) in &lock.programs {
+        for (arch, files) in &locked.files {
+            let version = format!("{} ({})", locked.version, locked.source);
+            let hashes = files.iter().map(|file| file.sha256.to_string()).collect();
+            pins.insert((product.name().to_owned(), arch.name()), (version, hashes));
+        }
     }
     for (image, locked) in &lock.images {
         for package in &locked.packages {

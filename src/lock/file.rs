@@ -11,6 +11,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use super::model::{Lock, LockedAgent, LockedImage};
+use super::{LockedProduct, Product};
 
 pub const NAME: &str = "kbuild.lock";
 const VERSION: u32 = 1;
@@ -26,6 +27,8 @@ struct Stored {
     agents: BTreeMap<Arch, LockedAgent>,
     #[serde(default)]
     accounts: AccountIds,
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    programs: BTreeMap<Product, LockedProduct>,
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     images: BTreeMap<String, LockedImage>,
 }
@@ -59,6 +62,7 @@ fn render(lock: &Lock) -> Result<String> {
         version: VERSION,
         agents: lock.agents.clone(),
         accounts: lock.accounts.clone(),
+        programs: lock.programs.clone(),
         images: lock.images.clone(),
     };
     Ok(format!("{HEADER}{}", toml::to_string_pretty(&stored)?))
@@ -106,6 +110,7 @@ fn parse(bytes: &[u8]) -> Result<Lock> {
     Ok(Lock {
         accounts: stored.accounts,
         agents: stored.agents,
+        programs: stored.programs,
         images: stored.images,
         changes: Vec::new(),
     })

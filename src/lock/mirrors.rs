@@ -117,7 +117,7 @@ pub fn repository<'a>(cluster: &'a Cluster, name: &str) -> Result<(&'a Repositor
     ))
 }
 
-fn setting(in_spec: Option<&str>, variable: &str) -> Result<Option<Address>> {
+pub fn setting(in_spec: Option<&str>, variable: &str) -> Result<Option<Address>> {
     let from_environment = std::env::var(variable).ok().filter(|text| !text.is_empty());
     let (text, place) = match (in_spec, &from_environment) {
         (Some(text), _) => (text, "[sources]"),

@@ -7,6 +7,7 @@ mod file;
 mod indexes;
 mod mirrors;
 mod model;
+mod programs;
 mod resolve;
 mod settle;
 
@@ -22,6 +23,7 @@ pub use agent::{fetch as fetch_agent, for_host as agent_for_host};
 pub use changes::Change;
 use mirrors::Mirrors;
 pub use model::{Lock, LockedPackage, Origin};
+pub use programs::{LockedProduct, Product, fetch as fetch_programs};
 pub use settle::{UnknownName, settle};
 
 /// What the spec and its recipes ask of the lock.
@@ -39,6 +41,8 @@ pub struct ImageNeeds {
     pub packages: Vec<String>,
     /// Names of the spec's `[repositories]`.
     pub repositories: Vec<String>,
+    /// Whether it holds Kubernetes and CoreDNS.
+    pub has_kubernetes: bool,
 }
 
 #[derive(Clone, Debug, Default)]

@@ -12,12 +12,13 @@ use kbuild_store::download::{Checksum, Sha256};
 use kbuild_store::{Blob, Digest};
 use serde::{Deserialize, Serialize};
 
-use super::Change;
+use super::{Change, LockedProduct, Product};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Lock {
     pub accounts: AccountIds,
     pub(super) agents: BTreeMap<Arch, LockedAgent>,
+    pub(super) programs: BTreeMap<Product, LockedProduct>,
     pub(super) images: BTreeMap<String, LockedImage>,
     /// How this run changed the file.
     pub changes: Vec<Change>,

@@ -16,6 +16,7 @@ use kbuild_store::{Digest, Graph};
 
 use super::indexes::Loader;
 use super::model::{LockedImage, Request};
+use super::programs::{Product, Wish};
 use super::resolve::{self, Renew};
 use super::{ImageNeeds, Lock, LockedPackage, Needs, Options, agent, changes, file, mirrors};
 use crate::cluster::Cluster;
@@ -45,12 +46,15 @@ pub fn settle(
 ) -> Result<Lock> {
     let requests = needs.images.iter();
     let requests = requests.map(|(name, image)| Ok((name.as_str(), request(cluster, image)?)));
+    let with_kubernetes = needs.images.values().filter(|image| image.has_kubernetes);
+    let arches = with_kubernetes.map(|image| image.arch).collect();
     let job = Job {
         graph,
         dir,
         cluster,
         options,
         requests: requests.collect::<Result<_>>()?,
+        programs: Wish { cluster, arches },
     };
     if options.update.is_none() {
         let found = file::read(dir)?;
@@ -111,6 +115,7 @@ struct Job<'a> {
     cluster: &'a Cluster,
     options: &'a Options,
     requests: Vec<(&'a str, Request)>,
+    programs: Wish<'a>,
 }
 
 impl Job<'_> {
@@ -137,7 +142,9 @@ impl Job<'_> {
             pinned.is_some_and(|pinned| agent::is_current(pinned, self.cluster, *arch))
         };
         let unpinned = self.arches().into_iter().find(|arch| !is_pinned(arch));
-        unpinned.map(|arch| format!("the spec's agent for {arch} is not in it"))
+        unpinned
+            .map(|arch| format!("the spec's agent for {arch} is not in it"))
+            .or_else(|| self.programs.mismatch(lock))
     }
 
     fn rewrite(&self) -> Result<Lock> {
@@ -156,6 +163,8 @@ impl Job<'_> {
             new.images
                 .insert((*name).to_owned(), LockedImage { request, packages });
         }
+        let (update, offline) = (self.options.update.as_deref(), self.options.offline);
+        new.programs = self.programs.choose(self.graph, &old, update, offline)?;
         let fresh_agents = self.pin_agents(&old, &mut new)?;
         if self.options.locked && new != old {
             return refuse("--update found something to change");
@@ -275,13 +284,18 @@ impl Job<'_> {
             .map(String::as_str)
             .collect();
         known.extend(self.requests.iter().map(|(image, _)| *image).chain([AGENT]));
+        if !self.programs.arches.is_empty() {
+            known.extend(Product::ALL.map(Product::name));
+        }
         let mut names = self.options.update.iter().flatten();
         let Some(name) = names.find(|name| !known.contains(&name.as_str())) else {
             return Ok(());
         };
         let remedy = match resolve::suggestion(name, known.into_iter()) {
             Some(near) => format!("did you mean {near}?"),
-            None => "name a locked package, an image, or `agent`".to_owned(),
+            None => {
+                "name a locked package, an image, `kubernetes`, `coredns` or `agent`".to_owned()
+            }
         };
         Err(UnknownName(format!("kbuild.lock has nothing called {name:?}; {remedy}")).into())
     }

@@ -135,6 +135,11 @@ impl Store {
         Ok(path)
     }
 
+    /// An empty directory. If this run is killed, a later one clears it away.
+    pub fn scratch_dir(&self) -> Result<tempfile::TempDir, Error> {
+        tempfile::tempdir_in(self.scratch()?).map_err(Error::at(&self.root))
+    }
+
     pub(crate) fn object_path(&self, digest: Digest) -> PathBuf {
         self.root.join("objects").join(digest.to_string())
     }
@@ -169,6 +174,10 @@ impl Store {
     }
 
     fn stage(&self) -> Result<NamedTempFile, Error> {
+        NamedTempFile::new_in(self.scratch()?).map_err(Error::at(&self.root))
+    }
+
+    fn scratch(&self) -> Result<&Path, Error> {
         let scratch = match self.scratch.get() {
             Some(scratch) => scratch,
             None => {
@@ -176,7 +185,7 @@ impl Store {
                 self.scratch.get_or_init(|| made)
             }
         };
-        NamedTempFile::new_in(&scratch.dir).map_err(Error::at(&self.root))
+        Ok(scratch.dir.path())
     }
 
     /// Makes the directories and this run's scratch space, and clears away that of dead runs.

@@ -49,6 +49,10 @@ impl Program {
         })
     }
 
+    pub fn is_static(&self) -> bool {
+        self.loader.is_none()
+    }
+
     /// Fails with the reason why a system with that version of `libc6` cannot run it.
     pub fn check_runs_on(&self, arch: Arch, libc6: &str) -> Result<()> {
         let loaders = ["/lib64/ld-linux-x86-64.so.2", "/lib/ld-linux-aarch64.so.1"];

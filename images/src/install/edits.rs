@@ -8,6 +8,7 @@ use kbuild_store::{Blob, Digest, Graph, Output, Step};
 use serde::{Deserialize, Serialize, Serializer};
 
 use super::accounts::Accounts;
+use super::container::Container;
 use super::units::{self, Manager};
 use crate::content::{Content, ContentReader, PACK_VERSION, Pack, PackWriter, Packed};
 use crate::tree::{Kind, Node, Tree};
@@ -41,6 +42,8 @@ pub enum Source {
     /// A copy of another entry of the tree.
     Copy(String),
     Link(String),
+    /// A container image of one of the tree's programs.
+    Container(Container),
     /// What is already at the path, for a change of mode or owner.
     Existing,
 }
@@ -100,6 +103,11 @@ impl Entry {
             Source::Object(blob) => Node::file(pack_object(graph, *blob)?, 0o644),
             Source::Copy(from) => existing(from)?,
             Source::Link(target) => Node::symlink(target),
+            Source::Container(container) => {
+                let program =
+                    ContentReader::new(graph.store()).read(tree.content(&container.program)?)?;
+                Node::file(container.archive(&program)?, 0o644)
+            }
             Source::Existing => existing(path)?,
         };
         if !matches!(node.kind, Kind::Symlink(_)) {

@@ -6,11 +6,13 @@
 mod accounts;
 mod alternatives;
 mod ca_bundle;
+mod container;
 mod edits;
 mod merge;
 mod package;
 mod pam;
 pub mod pattern;
+mod programs;
 mod scripts;
 mod units;
 mod words;
@@ -22,8 +24,10 @@ use kbuild_store::Graph;
 use serde::Serialize;
 
 pub use accounts::AccountIds;
+pub use container::Container;
 pub use edits::{Edits, Entry, Source};
 pub use package::{Package, unpack, unpack_all};
+pub use programs::{Programs, unpack_programs};
 
 use crate::content::ContentReader;
 use crate::tree::{Node, Tree};
@@ -147,7 +151,7 @@ fn list_shells(tree: &mut Tree, reader: &ContentReader) -> Result<()> {
 /// dpkg's status file, from which `dpkg -l` and vulnerability scanners learn what is installed.
 fn record_packages(tree: &mut Tree, packages: &[Package]) -> Result<()> {
     let mut status = String::new();
-    for package in packages {
+    for package in packages.iter().filter(|p| !p.control.is_empty()) {
         status += &format!("Package: {}\nStatus: install ok installed\n", package.name);
         for line in package.control.trim_end().lines() {
             if !line.to_ascii_lowercase().starts_with("package:") {

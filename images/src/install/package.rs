@@ -21,7 +21,7 @@ const UNPACK: Step = Step {
 };
 /// Debian's largest packages have about a tenth of this.
 const MAX_ENTRIES: usize = 1_000_000;
-const MAX_BYTES: u64 = 64 << 30;
+pub(super) const MAX_BYTES: u64 = 64 << 30;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Package {
