@@ -73,13 +73,11 @@ static HAS_COME: AtomicBool = AtomicBool::new(false);
 pub struct Interrupt(());
 
 impl Interrupt {
-    #[allow(dead_code)]
     pub fn catch() -> Self {
         IS_CAUGHT.store(true, SeqCst);
         Self(())
     }
 
-    #[allow(dead_code)]
     pub fn has_come(&self) -> bool {
         HAS_COME.load(SeqCst)
     }

@@ -1,10 +1,20 @@
-use anyhow::{Result, bail};
+//! `kbuild ssh-config`
 
-use super::Context;
+use anyhow::Result;
 
+use super::project::Project;
+use super::{Context, output};
+use crate::remote::Remote;
+
+/// Print an ssh config that names each host HOST.CLUSTER, for `ssh -F` or `Include`
 #[derive(clap::Args)]
 pub struct Args {}
 
-pub fn run(_: &Context, _: &Args) -> Result<()> {
-    bail!("this command is not built yet")
+pub fn run(context: &Context, _: &Args) -> Result<()> {
+    let project = Project::load(context)?;
+    let config = Remote::new(&project.cluster, &project.places)?.ssh_config()?;
+    match context.globals.json {
+        true => output::json(&serde_json::json!({ "config": config })),
+        false => output::bytes(config.as_bytes()),
+    }
 }

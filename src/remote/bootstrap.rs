@@ -10,7 +10,7 @@ use kbuild_agent::protocol::{GREETING, VERSION};
 use super::agent::Agents;
 use super::connection::Connection;
 
-const LOGGED_IN: &str = "kbuild: logged-in";
+pub const LOGGED_IN: &str = "kbuild: logged-in";
 const NEEDS_AGENT: &str = "kbuild: needs-agent ";
 const SEND_AGENT: &str = "kbuild: send-agent";
 

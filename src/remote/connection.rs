@@ -107,6 +107,14 @@ impl Connection {
         let _ = stream.shutdown(Shutdown::Write);
         let _ = stream.set_read_timeout(Some(PATIENCE_AT_END));
         let _ = std::io::copy(&mut stream.take(MAX_NOISE_BYTES), &mut std::io::sink());
+        self.stop();
+    }
+
+    pub fn is_open(&mut self) -> bool {
+        matches!(self.child.try_wait(), Ok(None))
+    }
+
+    pub fn stop(&mut self) {
         let _ = self.child.kill();
         let _ = self.child.wait();
     }

@@ -1,6 +1,6 @@
 //! `kbuild.known_hosts`: each host's key, pinned on first contact, in OpenSSH's format.
 //!
-//! ssh never writes that file. It reads a copy, and notes a new key in a scratch file for that
+//! kbuild's ssh never writes that file. It reads a copy, and notes a new key in a scratch file for that
 //! host; the key is then added here, atomically and under a lock, unless another got there first.
 
 use std::collections::BTreeSet;
@@ -34,6 +34,11 @@ impl KnownHosts {
     pub fn files(&self, alias: &str) -> [PathBuf; 2] {
         let own = Digest::of(alias.as_bytes()).to_string();
         [own.as_str(), COPY].map(|name| self.scratch.path().join(name))
+    }
+
+    pub fn has_all(&self, aliases: &[String]) -> Result<bool> {
+        let text = read(&self.path)?;
+        Ok(aliases.iter().all(|alias| !keys(&text, alias).is_empty()))
     }
 
     /// Pins the keys that ssh has noted for `aliases`.

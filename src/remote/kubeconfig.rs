@@ -11,11 +11,14 @@ use time::{Duration, OffsetDateTime};
 
 use crate::cluster::{Cluster, Endpoint};
 use crate::pki::{Claims, Signer, Usage};
-use crate::secrets::{Access, Editor, Name, Secrets};
+use crate::secrets::{Access, Editor, Secrets};
 
 /// The cluster binds this group to the role `cluster-admin`.
 pub const ADMINS: &str = "kubeadm:cluster-admins";
 pub const ADMIN: &str = "kubernetes-admin";
+/// Every API server's certificate has this name.
+pub(super) const SERVER_NAME: &str = "kubernetes";
+const CA: &str = "cert/ca";
 
 /// How the holder reaches the API server.
 #[derive(Clone, Debug)]
@@ -74,25 +77,15 @@ impl Kubeconfig {
             Server::At(endpoint) => json!({ "server": endpoint.to_string() }),
             Server::Tunnel(port) => json!({
                 "server": format!("https://{}:{port}", Ipv4Addr::LOCALHOST),
-                "tls-server-name": "kubernetes",
+                "tls-server-name": SERVER_NAME,
             }),
         };
 
-        // Looked up first, because an editor would start a new folder of secrets.
-        let ca: Name = "cert/ca".parse()?;
-        let secrets = Secrets::read(access.dir, access.cluster)?;
-        let authority = secrets.get(&ca).with_context(|| {
-            format!(
-                "{} holds no CA; restore it from version control, or for a new cluster run \
-                 `kbuild reapply`",
-                access.dir.display()
-            )
-        })?;
+        // Read first, because an editor would start a new folder of secrets.
         let encoded = |bytes: &[u8]| BASE64_STANDARD.encode(bytes);
-        server["certificate-authority-data"] =
-            encoded(authority.current().public.as_bytes()).into();
+        server["certificate-authority-data"] = encoded(authority(access)?.as_bytes()).into();
 
-        let mut signer = Signer::open(&Editor::open(access, progress)?, &ca, now)?;
+        let mut signer = Signer::open(&Editor::open(access, progress)?, &CA.parse()?, now)?;
         let expires = signer.end_by(now.saturating_add(grant.ttl));
         let claims = Claims {
             common_name: grant.user.clone(),
@@ -121,4 +114,24 @@ impl Kubeconfig {
     pub fn yaml(&self) -> Result<String> {
         Ok(serde_saphyr::to_string(&self.document)?)
     }
+}
+
+/// The certificate of the cluster's CA. This takes no key.
+pub(super) fn authority(access: Access) -> Result<String> {
+    let secrets = Secrets::read(access.dir, access.cluster)?;
+    let entry = secrets.get(&CA.parse()?).with_context(|| {
+        format!(
+            "{} holds no CA; restore it from version control, or for a new cluster run \
+             `kbuild reapply`",
+            access.dir.display()
+        )
+    })?;
+    Ok(entry.current().public.clone())
+}
+
+/// Whether `text` is a kubeconfig that names `cluster` and no other.
+pub fn is_only_for(text: &[u8], cluster: &str) -> bool {
+    let document: Value = serde_saphyr::from_slice(text).unwrap_or_default();
+    let clusters = document["clusters"].as_array().map(Vec::as_slice);
+    matches!(clusters, Some([only]) if only["name"] == cluster)
 }

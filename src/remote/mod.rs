@@ -1,6 +1,6 @@
-//! Reaching a host's agent through the system's `ssh`.
+//! Reaching a cluster: its hosts and their agents through the system's `ssh`, and its API.
 //!
-//! One connection does everything: [`bootstrap`] becomes root and starts a fitting agent, bringing
+//! For an agent, one connection does everything: [`bootstrap`] becomes root and starts a fitting agent, bringing
 //! one if need be, and a [`Session`] then speaks the agent's protocol. Nothing is sent before the
 //! host's key is pinned.
 
@@ -10,9 +10,12 @@ mod connection;
 mod known_hosts;
 pub mod kubeconfig;
 mod places;
+pub mod route;
 mod ssh;
+mod tunnel;
 
 use std::io::Write;
+use std::process::Command;
 
 use anyhow::{Result, anyhow, bail};
 use kbuild_agent::protocol::{self, Request, Response};
@@ -22,11 +25,13 @@ use agent::Agents;
 use connection::Connection;
 use known_hosts::KnownHosts;
 pub use places::Places;
-use ssh::Ssh;
+use ssh::{Pins, Purpose, Ssh};
+pub use tunnel::Tunnel;
 
 /// The way to a cluster's hosts.
 pub struct Remote<'a> {
     cluster: &'a Cluster,
+    places: &'a Places,
     ssh: Ssh<'a>,
     known_hosts: KnownHosts,
     agents: Agents<'a>,
@@ -36,7 +41,8 @@ impl<'a> Remote<'a> {
     pub fn new(cluster: &'a Cluster, places: &'a Places) -> Result<Self> {
         Ok(Self {
             cluster,
-            ssh: Ssh::new(cluster, &places.dir)?,
+            places,
+            ssh: Ssh::new(cluster, places)?,
             known_hosts: KnownHosts::open(&places.known_hosts)?,
             agents: Agents::new(cluster, places),
         })
@@ -45,29 +51,70 @@ impl<'a> Remote<'a> {
     /// How many hosts to talk to at once, unless the user says.
     pub fn parallelism(&self) -> usize {
         // By default, sshd drops logins at random once ten are under way.
-        match self.cluster.ssh.bastion {
-            Some(_) => 8,
-            None => 32,
+        let is_direct = |(_, host)| route::bastions(self.cluster, host).is_empty();
+        if self.cluster.hosts().all(is_direct) {
+            32
+        } else {
+            8
         }
     }
 
     /// Always a new login, never a shared connection, so it proves that the host lets us in now.
     pub fn connect(&self, host: &Host) -> Result<Session> {
-        let command = self.ssh.command(host, &self.known_hosts)?;
-        let mut connection = Connection::open(command, &bootstrap::command())?;
+        let mut connection = self.log_in(host, Purpose::Agent, &[], &bootstrap::command())?;
+        match bootstrap::start_agent(&mut connection, &self.cluster.ssh.user, &self.agents) {
+            Ok(()) => Ok(Session(connection)),
+            Err(error) => Err(connection.explain(error)),
+        }
+    }
+
+    /// The `ssh` that gives a person a shell on `host`, or runs `command` in one. If a key on the
+    /// way is not pinned yet, this logs in to pin it.
+    pub fn shell(&self, host: &Host, with_tty: bool, command: &[String]) -> Result<Command> {
+        let aliases = route::aliases(self.cluster, host);
+        if !self.known_hosts.has_all(&aliases)? {
+            let hello = format!("echo; echo {}", bootstrap::LOGGED_IN);
+            self.log_in(host, Purpose::Probe, &[], &hello)?;
+        }
+        let extra = [
+            with_tty.then_some("-tt"),
+            (!command.is_empty()).then_some("-oRemoteCommand=none"),
+        ];
+        let extra = Vec::from_iter(extra.into_iter().flatten().map(String::from));
+        let mut ssh = (self.ssh).command(host, Purpose::Person, Pins::Lasting, &extra)?;
+        ssh.args(command);
+        Ok(ssh)
+    }
+
+    /// An ssh config with a block for each host.
+    pub fn ssh_config(&self) -> Result<String> {
+        let name = &self.cluster.name;
+        let heading = format!("# The hosts of {name}, from `kbuild ssh-config`.\n");
+        let blocks = self.cluster.hosts().map(|(_, host)| self.ssh.config(host));
+        let blocks = std::iter::once(Ok(heading)).chain(blocks);
+        Ok(blocks.collect::<Result<Vec<_>>>()?.join("\n"))
+    }
+
+    /// Pins the keys that it meets. `remote_command` must print [`bootstrap::LOGGED_IN`] first.
+    fn log_in(
+        &self,
+        host: &Host,
+        purpose: Purpose,
+        extra: &[String],
+        remote_command: &str,
+    ) -> Result<Connection> {
+        let pins = Pins::Scratch(&self.known_hosts);
+        let command = self.ssh.command(host, purpose, pins, extra)?;
+        let mut connection = Connection::open(command, remote_command)?;
         let connected = bootstrap::await_login(&mut connection);
-        let aliases = self.ssh.aliases(host);
+        let aliases = route::aliases(self.cluster, host);
         let pinned = self.known_hosts.pin(&aliases);
         if let Err(error) = connected {
             let error = connection.explain(error);
             let refusal = self.known_hosts.refusal(&aliases, &error.to_string());
             return Err(refusal.unwrap_or(error));
         }
-        pinned?;
-        match bootstrap::start_agent(&mut connection, &self.cluster.ssh.user, &self.agents) {
-            Ok(()) => Ok(Session(connection)),
-            Err(error) => Err(connection.explain(error)),
-        }
+        pinned.map(|()| connection)
     }
 }
 

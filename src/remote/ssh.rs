@@ -1,20 +1,21 @@
-//! The `ssh` command line for a host. The user's own config applies to all that is not set here.
+//! What `ssh` is told about a host, as arguments or as config.
+//!
+//! The user's own config applies to all that is not set here, except in a trial.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
 
 use super::known_hosts::KnownHosts;
-use super::shell_word;
+use super::route::{self, Hop};
+use super::{Places, shell_word};
 use crate::cluster::{Cluster, Host};
 
-const OPTIONS: [&str; 17] = [
-    "BatchMode=yes",
+const ALWAYS: [&str; 11] = [
     "ConnectTimeout=20",
     "ServerAliveInterval=10",
     "ServerAliveCountMax=6",
-    "LogLevel=ERROR",
     // Only our pins vouch for a host. A shared connection would have skipped them.
     "StrictHostKeyChecking=accept-new",
     "GlobalKnownHostsFile=/dev/null",
@@ -24,25 +25,69 @@ const OPTIONS: [&str; 17] = [
     "HashKnownHosts=no",
     "CheckHostIP=no",
     "ControlPath=none",
-    // What suits a person's session would get in the way of ours.
+];
+
+/// What suits a person's session would get in the way of a program's.
+const NOT_A_PERSON: [&str; 6] = [
+    "LogLevel=ERROR",
     "RemoteCommand=none",
     "PermitLocalCommand=no",
-    "ClearAllForwardings=yes",
-    "AddKeysToAgent=no",
+    "RequestTTY=no",
+    "ForwardAgent=no",
+    "ForwardX11=no",
 ];
+const NO_FORWARDING: &str = "ClearAllForwardings=yes";
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Purpose {
+    /// One of many connections, so it must ask nothing.
+    Agent,
+    /// This and the rest may ask for a passphrase.
+    Probe,
+    Tunnel,
+    Person,
+}
+
+impl Purpose {
+    fn options(self) -> Vec<&'static str> {
+        let own: &[&str] = match self {
+            Self::Agent => &[NO_FORWARDING, "BatchMode=yes", "AddKeysToAgent=no"],
+            Self::Probe => &[NO_FORWARDING],
+            Self::Tunnel => &["ClearAllForwardings=no", "ExitOnForwardFailure=yes"],
+            Self::Person => return ALWAYS.into(),
+        };
+        [&ALWAYS, &NOT_A_PERSON[..], own].concat()
+    }
+
+    fn on_a_bastion(self) -> Self {
+        match self {
+            Self::Agent => Self::Agent,
+            _ => Self::Probe,
+        }
+    }
+}
+
+/// Where ssh looks for host keys, and notes new ones.
+#[derive(Clone, Copy)]
+pub enum Pins<'a> {
+    Scratch(&'a KnownHosts),
+    /// The file itself, for an ssh that outlives kbuild.
+    Lasting,
+}
 
 pub struct Ssh<'a> {
     cluster: &'a Cluster,
+    places: &'a Places,
     /// As an option's value.
     identity: Option<String>,
 }
 
 impl<'a> Ssh<'a> {
-    pub fn new(cluster: &'a Cluster, dir: &Path) -> Result<Self> {
+    pub fn new(cluster: &'a Cluster, places: &'a Places) -> Result<Self> {
         let locate = |written: &Path| {
             let path = match written.strip_prefix("~") {
                 Ok(rest) => (std::env::home_dir().context("there is no home folder")?).join(rest),
-                Err(_) => dir.join(written),
+                Err(_) => places.dir.join(written),
             };
             fs_err::metadata(&path)?;
             option_path(&path)
@@ -50,88 +95,82 @@ impl<'a> Ssh<'a> {
         let identity = cluster.ssh.identity.as_deref().map(locate).transpose();
         Ok(Self {
             cluster,
+            places,
             identity: identity.context("cannot use [ssh] identity")?,
         })
     }
 
-    /// Lacks only the remote command.
-    pub fn command(&self, host: &Host, known_hosts: &KnownHosts) -> Result<Command> {
-        // ProxyJump would pass on neither the pins nor the identity, so each hop is a ProxyCommand.
-        let mut arguments: Vec<String> = Vec::new();
-        for hop in self.route(host) {
-            let word = |text: &String| shell_word(text).replace('%', "%%");
-            let words = arguments.iter().map(word).collect::<Vec<_>>().join(" ");
-            let proxy = format!("-oProxyCommand=ssh -W '[%h]:%p' {words}");
-            arguments = self.options(&hop, known_hosts)?;
-            arguments.extend((!words.is_empty()).then_some(proxy));
-            arguments.extend(["--".into(), hop.address]);
-        }
+    /// Lacks only the remote command. `extra` are more of ssh's arguments.
+    pub fn command(
+        &self,
+        host: &Host,
+        purpose: Purpose,
+        pins: Pins,
+        extra: &[String],
+    ) -> Result<Command> {
+        let options = self.options(host, purpose, pins)?;
         let mut command = Command::new("ssh");
-        if self.cluster.ssh.bastion.is_some() {
+        if !route::bastions(self.cluster, host).is_empty() {
             command.env("SHELL", "/bin/sh");
         }
-        // A bastion may want another of the user's keys; the host wants this one.
-        command.args(self.identity.is_some().then_some("-oIdentitiesOnly=yes"));
-        command.args(arguments);
+        command.args(extra);
+        command.args(self.arguments(&options, &host.address.to_string()));
         Ok(command)
     }
 
-    /// The names under which the keys on the way to `host` are pinned.
-    pub fn aliases(&self, host: &Host) -> Vec<String> {
-        self.route(host).map(|hop| hop.alias).collect()
+    /// A block of an ssh config, for the host's alias.
+    pub fn config(&self, host: &Host) -> Result<String> {
+        let alias = Hop::host(self.cluster, host).alias;
+        let options = self.options(host, Purpose::Person, Pins::Lasting)?;
+        let lines = options.iter().map(|option| option.replacen('=', " ", 1));
+        let lines: String = lines.map(|line| format!("  {line}\n")).collect();
+        Ok(format!(
+            "Host {alias}\n  HostName {}\n{lines}",
+            host.address
+        ))
     }
 
-    /// The bastions, and then the host.
-    fn route(&self, host: &Host) -> impl Iterator<Item = Hop<'a>> {
-        let Cluster { name, ssh, .. } = self.cluster;
-        let bastions = ssh.bastion.iter().flat_map(|hops| hops.split(','));
-        bastions.map(|text| Hop::bastion(text, name)).chain([Hop {
-            // By name, so that a host keeps its pin when its address changes.
-            alias: format!("{}.{name}", host.name),
-            user: Some(&ssh.user),
-            address: host.address.to_string(),
-            port: host.port,
-        }])
+    /// Each is `NAME=VALUE`.
+    fn options(&self, host: &Host, purpose: Purpose, pins: Pins) -> Result<Vec<String>> {
+        // ProxyJump would pass on neither the pins nor the identity, so each hop is a ProxyCommand.
+        let mut proxy = None;
+        for hop in route::bastions(self.cluster, host) {
+            let mut options = self.hop_options(&hop, purpose.on_a_bastion(), pins)?;
+            options.extend(proxy);
+            let words = self.arguments(&options, &hop.address).into_iter();
+            let words = Vec::from_iter(words.map(|word| shell_word(&word).replace('%', "%%")));
+            proxy = Some(format!("ProxyCommand=ssh -W '[%h]:%p' {}", words.join(" ")));
+        }
+        let mut options = self.hop_options(&Hop::host(self.cluster, host), purpose, pins)?;
+        // A bastion may want another of the user's keys; the host wants this one.
+        options.extend((self.identity.is_some()).then(|| "IdentitiesOnly=yes".into()));
+        options.extend(proxy);
+        Ok(options)
     }
 
-    fn options(&self, hop: &Hop, known_hosts: &KnownHosts) -> Result<Vec<String>> {
-        let [new, pinned] = known_hosts.files(&hop.alias).map(|path| option_path(&path));
-        let mut options = OPTIONS.map(String::from).to_vec();
-        options.push(format!("UserKnownHostsFile={} {}", new?, pinned?));
-        options.push(format!("HostKeyAlias={}", hop.alias));
+    fn hop_options(&self, hop: &Hop, purpose: Purpose, pins: Pins) -> Result<Vec<String>> {
+        let files: Vec<PathBuf> = match pins {
+            Pins::Scratch(known_hosts) => known_hosts.files(&hop.alias).into(),
+            Pins::Lasting => vec![self.places.known_hosts.clone()],
+        };
+        let files = files.iter().map(|path| option_path(path));
+        let files = files.collect::<Result<Vec<_>>>()?.join(" ");
+        let mut options = Vec::new();
         options.extend(hop.user.map(|user| format!("User={user}")));
         options.extend(hop.port.map(|port| format!("Port={port}")));
         options.extend((self.identity.iter()).map(|path| format!("IdentityFile={path}")));
-        let options = options.iter().map(|option| format!("-o{option}"));
-        // No terminal, and no agent or X11 forwarding.
-        Ok(options.chain(["-Tax".into()]).collect())
+        options.extend((self.places.is_trial()).then(|| "IdentityAgent=none".into()));
+        options.push(format!("HostKeyAlias={}", hop.alias));
+        options.push(format!("UserKnownHostsFile={files}"));
+        options.extend(purpose.options().into_iter().map(String::from));
+        Ok(options)
     }
-}
 
-/// One login on the way to a host. Where a part is absent, the user's ssh config decides.
-struct Hop<'a> {
-    alias: String,
-    user: Option<&'a str>,
-    address: String,
-    port: Option<u16>,
-}
-
-impl<'a> Hop<'a> {
-    /// `text` is a checked `[user@]host[:port]`.
-    fn bastion(text: &'a str, cluster: &str) -> Self {
-        let (user, rest) = text.split_once('@').unzip();
-        let rest = rest.unwrap_or(text);
-        let with_port = rest.rsplit_once(':');
-        let with_port = with_port.and_then(|(address, port)| Some((address, port.parse().ok()?)));
-        let (address, port) = with_port.unzip();
-        let address = address.unwrap_or(rest).trim_matches(['[', ']']);
-        let alias = format!("{address}-{}.bastion.{cluster}", port.unwrap_or(22));
-        Self {
-            alias: alias.to_lowercase(),
-            user,
-            address: address.into(),
-            port,
-        }
+    fn arguments(&self, options: &[String], address: &str) -> Vec<String> {
+        let config = self.places.is_trial().then(|| "-F/dev/null".into());
+        let options = options.iter().map(|option| format!("-o{option}"));
+        let destination = ["--".into(), address.into()];
+        (config.into_iter().chain(options).chain(destination)).collect()
     }
 }
 

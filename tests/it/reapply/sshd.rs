@@ -139,6 +139,13 @@ impl Sshd {
         run(find.args(["-printf", "%P %i %C@\n"])).ok().text()
     }
 
+    /// Ends every connection, as a reboot would. They are the children of this host's own sshd.
+    pub fn drop_sessions(&self) {
+        let sshd = self.read("/run/sshd.pid");
+        let children = format!("/proc/{0}/task/{0}/children", sshd.trim());
+        self.sh(&format!("kill {}", fs::read_to_string(children).unwrap()));
+    }
+
     /// As if the host had been reinstalled.
     pub fn change_host_key(&self) {
         let started = || {
