@@ -111,7 +111,11 @@ impl<'a> Remote<'a> {
         let pinned = self.known_hosts.pin(&aliases);
         if let Err(error) = connected {
             let error = connection.explain(error);
-            let refusal = self.known_hosts.refusal(&aliases, &error.to_string());
+            let said = error.to_string();
+            if said.contains("stdio forwarding failed") {
+                return Err(error.context("the bastion cannot connect to it, or may not forward"));
+            }
+            let refusal = self.known_hosts.refusal(&aliases, &said);
             return Err(refusal.unwrap_or(error));
         }
         pinned.map(|()| connection)

@@ -13,6 +13,8 @@ use super::kubeconfig::{self, SERVER_NAME};
 use super::ssh::Purpose;
 use crate::cluster::{Host, Role};
 
+/// On each control-plane host, whatever the endpoint's port is.
+const API_PORT: u16 = 6443;
 const PATIENCE: Duration = Duration::from_secs(10);
 
 /// Dropping this closes it.
@@ -53,7 +55,7 @@ impl<'a> Tunnel<'a> {
     }
 
     fn to(remote: &Remote, host: &'a Host, local: SocketAddr, client: &Client) -> Result<Self> {
-        let forward = format!("-L{local}:[{}]:{}", host.address, api_port(remote));
+        let forward = format!("-L{local}:[{}]:{API_PORT}", host.address);
         // `cat` ends with our end of the connection, so ssh does not outlive a killed kbuild.
         let command = format!("echo; echo {}; exec cat", super::bootstrap::LOGGED_IN);
         let connection = remote.log_in(host, Purpose::Tunnel, &[forward], &command)?;
@@ -81,8 +83,4 @@ impl Drop for Tunnel<'_> {
         // Left to end in good order, ssh would wait for every client that is still connected.
         self.connection.stop();
     }
-}
-
-fn api_port(_: &Remote) -> u16 {
-    6443
 }

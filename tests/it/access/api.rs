@@ -151,7 +151,10 @@ fn a_tunnel_finds_a_live_server_moves_when_that_is_lost_and_ends_on_ctrl_c() {
     project.edit("\"192.0.2.10\"", &hosts);
     project.kbuild(&["build", "cert/"]).ok();
     let refused = project.kbuild(&["tunnel", "--port=0"]).exits(1);
-    refused.says(&["cp-0: ", "refused", "cp-2: cannot reach its API server"]);
+    refused.says(&[
+        "cp-0: the bastion cannot connect",
+        "cp-2: cannot reach its API server",
+    ]);
     let taken = TcpListener::bind("127.0.0.1:0").unwrap();
     let taken = format!("--port={}", taken.local_addr().unwrap().port());
     let refused = project.kbuild(&["tunnel", &taken]).exits(1);
