@@ -68,7 +68,7 @@ impl<'a> Catalogue<'a> {
             }
         }
         let certificates = pki::wanted(cluster)?;
-        for Wanted { name, .. } in &certificates {
+        for Wanted { name, .. } in certificates.iter().filter(|one| one.kind != pki::Kind::Key) {
             add(name.to_string(), Source::Certificate(name.clone()));
         }
         artifacts.sort_by(|a, b| a.name.cmp(&b.name));

@@ -80,7 +80,7 @@ fn reason(wanted: &Wanted, secrets: &Secrets, now: OffsetDateTime) -> Result<Opt
         return Ok(Some(Reason::Missing));
     }
     match &wanted.kind {
-        Kind::KeyPair => Ok(None),
+        Kind::KeyPair | Kind::Key => Ok(None),
         Kind::Ca { .. } => inspect(secrets, &wanted.name, |ca| Ok(expiry(ca, now, CA_NOTICE))),
         Kind::Leaf { ca, claims } => inspect(secrets, &wanted.name, |leaf| {
             let is_ours = inspect(secrets, ca, |ca| {

@@ -1,6 +1,7 @@
 //! Making keys and certificates. Certificates have ECDSA P-256 keys and random serial numbers.
 
 use anyhow::{Result, ensure};
+use base64::prelude::{BASE64_STANDARD, Engine};
 use rcgen::{
     BasicConstraints, CertificateParams, DistinguishedName, DnType, ExtendedKeyUsagePurpose, IsCa,
     Issuer, KeyPair, KeyUsagePurpose, PublicKeyData, RsaKeySize, SanType, SerialNumber,
@@ -31,6 +32,14 @@ pub(super) fn ca(name: &Name, common_name: &str, now: OffsetDateTime) -> Result<
 pub(super) fn key_pair(name: &Name) -> Result<NewSecret> {
     let key = KeyPair::generate_rsa_for(&rcgen::PKCS_RSA_SHA256, RsaKeySize::_2048)?;
     Ok(new_secret(name, key.public_key_pem(), &key))
+}
+
+pub(super) fn key(name: &Name) -> Result<NewSecret> {
+    Ok(NewSecret {
+        name: name.clone(),
+        public: String::new(),
+        value: Secret::new(BASE64_STANDARD.encode(random::<32>()?)),
+    })
 }
 
 /// A CA with its private key.

@@ -19,7 +19,7 @@ use time::OffsetDateTime;
 pub use claims::{Claims, Usage};
 pub use compare::{Difference, Reason, compare};
 pub use issue::Signer;
-pub use wanted::wanted;
+pub use wanted::{ENCRYPTION_KEY, ETCD_CLIENT_CA, wanted};
 
 use crate::secrets::{Access, Editor, Name, Secret, Secrets};
 
@@ -31,9 +31,16 @@ pub struct Wanted {
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Kind {
-    Ca { common_name: &'static str },
+    Ca {
+        common_name: &'static str,
+    },
     KeyPair,
-    Leaf { ca: Name, claims: Claims },
+    /// 32 random bytes in base64. It has no public half, so it is no artifact.
+    Key,
+    Leaf {
+        ca: Name,
+        claims: Claims,
+    },
 }
 
 /// Issues whatever [`Reason::calls_for_issuing`], and follows a change of recipients.
@@ -55,6 +62,7 @@ pub fn issue(
         let root = match &wanted.kind {
             Kind::Ca { common_name } => issue::ca(name, common_name, now)?,
             Kind::KeyPair => issue::key_pair(name)?,
+            Kind::Key => issue::key(name)?,
             Kind::Leaf { ca, claims } => {
                 leaves.push((name, ca, claims, reason));
                 continue;

@@ -8,6 +8,12 @@ use anyhow::Result;
 use super::{Claims, Kind, Usage, Wanted};
 use crate::cluster::{Address, Cluster, Host, Kubernetes, Role};
 
+/// What Secrets are encrypted with in etcd.
+pub const ENCRYPTION_KEY: &str = "key/encryption";
+/// Signs the API server's certificate for an etcd pool. The control plane can then renew that
+/// without holding the key that makes etcd members.
+pub const ETCD_CLIENT_CA: &str = "etcd-client-ca";
+
 const CA: &str = "ca";
 const ETCD_CA: &str = "etcd-ca";
 const PROXY_CA: &str = "front-proxy-ca";
@@ -19,13 +25,12 @@ const CAS: [(&str, &str); 3] = [(CA, "kubernetes"), (ETCD_CA, ETCD_CA), (PROXY_C
 
 /// Name, CA, common name and organization of the clients that are the same on every host.
 #[rustfmt::skip]
-const CLIENTS: [(&str, &str, &str, Option<&str>); 8] = [
+const CLIENTS: [(&str, &str, &str, Option<&str>); 7] = [
     ("admin", CA, "kubernetes-admin", ADMINS),
     ("super-admin", CA, "kubernetes-super-admin", Some("system:masters")),
     ("controller-manager", CA, "system:kube-controller-manager", None),
     ("scheduler", CA, "system:kube-scheduler", None),
     ("apiserver-kubelet-client", CA, "kube-apiserver-kubelet-client", ADMINS),
-    ("apiserver-etcd-client", ETCD_CA, "kube-apiserver-etcd-client", None),
     ("etcd-healthcheck-client", ETCD_CA, "kube-etcd-healthcheck-client", None),
     ("front-proxy-client", PROXY_CA, "front-proxy-client", None),
 ];
@@ -44,6 +49,22 @@ pub fn wanted(cluster: &Cluster) -> Result<Vec<Wanted>> {
         list.add(name, Kind::Ca { common_name })?;
     }
     list.add("sa", Kind::KeyPair)?;
+    list.0.push(Wanted {
+        name: ENCRYPTION_KEY.parse()?,
+        kind: Kind::Key,
+    });
+    let mut etcd_client_ca = ETCD_CA;
+    if etcd_role == Role::Etcd {
+        etcd_client_ca = ETCD_CLIENT_CA;
+        list.add(
+            ETCD_CLIENT_CA,
+            Kind::Ca {
+                common_name: ETCD_CLIENT_CA,
+            },
+        )?;
+    }
+    let etcd_client = claims("kube-apiserver-etcd-client", None, Usage::Client, []);
+    list.leaf("apiserver-etcd-client", etcd_client_ca, etcd_client)?;
     for (name, ca, common_name, organization) in CLIENTS {
         list.leaf(
             name,

@@ -1,0 +1,214 @@
+//! The API server, the controllers, and what is applied to the cluster.
+
+use kbuild_agent::kubernetes::{ADDONS_DIR, CONTROL_HEALTH, SEED_DIR};
+use serde_json::{Value, json};
+
+use super::service::Service;
+use super::{
+    AGENT, Member, Options, add_check, api_port, certificate, etcd, key, kubeconfig, runtime,
+    trusted, url_host,
+};
+use crate::cluster::Probe;
+use crate::node::Bundle;
+
+pub const ENCRYPTION_CONFIG: &str = "/etc/kubernetes/encryption.json";
+/// The one certificate of the cluster's CA that signs; `ca.crt` may hold several.
+pub const SIGNING_CA: &str = "/etc/kubernetes/signing-ca.pem";
+const OIDC_CA: &str = "/etc/kubernetes/oidc-ca.pem";
+
+pub fn service_account_keys() -> String {
+    format!("{SEED_DIR}/sa.pub")
+}
+
+pub fn add(member: &Member, bundle: &mut Bundle) {
+    add_apiserver(member, bundle);
+    add_controllers(member, bundle);
+    add_addons(&member.kubernetes.options, bundle);
+    Service::running("kbuild-control", format!("{AGENT} control")).add_to(bundle);
+    add_check(
+        bundle,
+        "addons",
+        Probe::Http(format!("http://{CONTROL_HEALTH}/healthz")),
+    );
+}
+
+fn add_apiserver(member: &Member, bundle: &mut Bundle) {
+    let kubernetes = member.kubernetes;
+    let etcd_servers: Vec<String> = etcd::members(member.cluster)
+        .map(|host| format!("https://{}:{}", url_host(&host.address), etcd::CLIENT_PORT))
+        .collect();
+    let issuer = format!("https://kubernetes.default.svc.{}", kubernetes.domain);
+    let mut service = Service::new("kube-apiserver")
+        .after("etcd")
+        // It says when it serves, so the controllers, which give up after ten seconds, can wait.
+        .with(&["Type=notify", "TimeoutStartSec=5min", "LimitNOFILE=1048576"])
+        .host_flag("advertise-address", "${NODE_IP}")
+        .flag_from(
+            "secure-port",
+            api_port(member.cluster, member.config),
+            "cluster.endpoint",
+        )
+        .flag_from(
+            "service-cluster-ip-range",
+            kubernetes.services,
+            "network.services",
+        )
+        .flag_from("service-account-issuer", issuer, "cluster.domain")
+        .flag("allow-privileged", true)
+        .flag("authorization-mode", "Node,RBAC")
+        .flag("enable-admission-plugins", "NodeRestriction")
+        .flag("encryption-provider-config", ENCRYPTION_CONFIG)
+        .flag("profiling", false)
+        // Without it, open watches hold a restart up for a whole minute.
+        .flag("shutdown-watch-termination-grace-period", "2s")
+        .flag("client-ca-file", trusted("ca"))
+        .flag("tls-cert-file", certificate("apiserver"))
+        .flag("tls-private-key-file", key("apiserver"))
+        .flag_from("etcd-servers", etcd_servers.join(","), "pools")
+        .flag("etcd-cafile", trusted("etcd-ca"))
+        .flag("etcd-certfile", certificate("apiserver-etcd-client"))
+        .flag("etcd-keyfile", key("apiserver-etcd-client"))
+        .flag("kubelet-certificate-authority", trusted("ca"))
+        .flag(
+            "kubelet-client-certificate",
+            certificate("apiserver-kubelet-client"),
+        )
+        .flag("kubelet-client-key", key("apiserver-kubelet-client"))
+        .flag("kubelet-preferred-address-types", "InternalIP")
+        .flag("service-account-key-file", service_account_keys())
+        .flag("service-account-signing-key-file", key("sa"))
+        .flag("proxy-client-cert-file", certificate("front-proxy-client"))
+        .flag("proxy-client-key-file", key("front-proxy-client"))
+        .flag("requestheader-client-ca-file", trusted("front-proxy-ca"))
+        .flag("requestheader-allowed-names", "front-proxy-client")
+        .flag("requestheader-extra-headers-prefix", "X-Remote-Extra-")
+        .flag("requestheader-group-headers", "X-Remote-Group")
+        .flag("requestheader-username-headers", "X-Remote-User");
+    if let Some(oidc) = &kubernetes.options.oidc {
+        for (flag, key, value) in &oidc.flags {
+            service = service.flag_from(flag, value, &format!("kubernetes.oidc.{key}"));
+        }
+        if let Some(ca) = &oidc.ca {
+            service = service.flag("oidc-ca-file", OIDC_CA);
+            (bundle.file(OIDC_CA, ca).origin("kubernetes.oidc.ca"))
+                .restart("kube-apiserver.service");
+        }
+        // The issuer is the one thing that the API server fetches from outside.
+        runtime::add_proxy(member, bundle, "kube-apiserver");
+    }
+    service
+        .user_flags(member, "apiserver", &member.config.apiserver)
+        .add_to(bundle);
+
+    member.kubeconfig(bundle, "super-admin", &[]);
+    let ready = format!(
+        "/usr/bin/kubectl --kubeconfig={} get --raw=/readyz",
+        kubeconfig("super-admin")
+    );
+    add_check(
+        bundle,
+        "kube-apiserver",
+        Probe::Command(ready.split(' ').map(String::from).collect()),
+    );
+}
+
+fn add_controllers(member: &Member, bundle: &mut Bundle) {
+    let mut controller = |unit, client| {
+        member.kubeconfig(bundle, client, &[unit]);
+        Service::new(unit)
+            .after("kube-apiserver")
+            .flag("bind-address", "127.0.0.1")
+            .flag("profiling", false)
+            .flag("kubeconfig", kubeconfig(client))
+            .flag("authentication-kubeconfig", kubeconfig(client))
+            .flag("authorization-kubeconfig", kubeconfig(client))
+            .flag("authentication-skip-lookup", true)
+            .flag("client-ca-file", trusted("ca"))
+    };
+    let scheduler = controller("kube-scheduler", "scheduler");
+    let manager = controller("kube-controller-manager", "controller-manager")
+        .flag("allocate-node-cidrs", true)
+        .flag_from("cluster-cidr", member.kubernetes.pods, "network.pods")
+        .flag_from(
+            "service-cluster-ip-range",
+            member.kubernetes.services,
+            "network.services",
+        )
+        .flag_from("cluster-name", &member.cluster.name, "cluster.name")
+        .flag("cluster-signing-cert-file", SIGNING_CA)
+        .flag("cluster-signing-key-file", key("ca"))
+        .flag("flex-volume-plugin-dir", super::node::VOLUME_PLUGINS)
+        .flag("root-ca-file", trusted("ca"))
+        .flag("service-account-private-key-file", key("sa"))
+        .flag("use-service-account-credentials", true);
+    scheduler
+        .user_flags(member, "scheduler", &member.config.scheduler)
+        .add_to(bundle);
+    manager
+        .user_flags(
+            member,
+            "controller_manager",
+            &member.config.controller_manager,
+        )
+        .add_to(bundle);
+}
+
+/// `kbuild-agent control` applies these in the order of their names.
+fn add_addons(options: &Options, bundle: &mut Bundle) {
+    let rules = json!({"apiVersion": "v1", "kind": "List", "items": access_rules(options)});
+    bundle
+        .file(
+            format!("{ADDONS_DIR}/000-kbuild.json"),
+            format!("{rules:#}\n"),
+        )
+        .origin("kubernetes");
+    for (index, manifest) in options.manifests.iter().enumerate() {
+        let name = manifest.path.rsplit('/').next().unwrap_or_default();
+        let path = format!("{ADDONS_DIR}/{:03}-{name}", index + 1);
+        bundle
+            .file(path, &manifest.bytes)
+            .origin("kubernetes.manifests");
+    }
+}
+
+/// A node's own services use the kubelet's certificate, and only read.
+fn access_rules(options: &Options) -> Vec<Value> {
+    const RBAC: &str = "rbac.authorization.k8s.io";
+    let binding = |name: &str, role: &str, group: &str| {
+        json!({
+            "apiVersion": format!("{RBAC}/v1"), "kind": "ClusterRoleBinding", "metadata": {"name": name},
+            "roleRef": {"apiGroup": RBAC, "kind": "ClusterRole", "name": role},
+            "subjects": [{"apiGroup": RBAC, "kind": "Group", "name": group}],
+        })
+    };
+    let Options {
+        pod_network,
+        kube_proxy,
+        dns,
+        ..
+    } = *options;
+    let readable = [
+        (pod_network || kube_proxy, "", "nodes"),
+        (kube_proxy || dns, "", "services"),
+        (kube_proxy || dns, "discovery.k8s.io", "endpointslices"),
+        (kube_proxy, "networking.k8s.io", "servicecidrs"),
+        (dns, "", "namespaces"),
+    ];
+    let rules: Vec<Value> = (readable.iter().filter(|(is_needed, ..)| *is_needed))
+        .map(|(_, group, resource)| {
+            json!({"apiGroups": [group], "resources": [resource], "verbs": ["get", "list", "watch"]})
+        })
+        .collect();
+    let name = "kbuild:node-services";
+    vec![
+        binding(
+            "kubeadm:cluster-admins",
+            "cluster-admin",
+            "kubeadm:cluster-admins",
+        ),
+        json!({
+            "apiVersion": format!("{RBAC}/v1"), "kind": "ClusterRole", "metadata": {"name": name}, "rules": rules,
+        }),
+        binding(name, name, "system:nodes"),
+    ]
+}

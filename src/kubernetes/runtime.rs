@@ -1,0 +1,144 @@
+//! containerd, and what the kernel must allow for pods.
+
+use super::service::quote_for_unit;
+use super::{Member, Proxy};
+use crate::node::{Bundle, UnitState};
+
+const UNIT: &str = "containerd.service";
+const PAUSE_IMAGE: &str = "localhost/kbuild/pause:1";
+const PAUSE_ARCHIVE: &str = "/usr/share/kbuild/pause.tar";
+/// Debian's plugins. A network of the user's own installs itself in [`WRITABLE_PLUGINS`].
+const PLUGINS: &str = "/usr/lib/cni";
+const WRITABLE_PLUGINS: &str = "/opt/cni/bin";
+const REGISTRIES: &str = "/etc/containerd/certs.d";
+
+pub fn add(member: &Member, bundle: &mut Bundle) {
+    let options = &member.kubernetes.options;
+    let plugins = if options.pod_network {
+        PLUGINS
+    } else {
+        WRITABLE_PLUGINS
+    };
+    let config = format!(
+        r#"version = 2
+
+[plugins."io.containerd.grpc.v1.cri"]
+sandbox_image = "{PAUSE_IMAGE}"
+restrict_oom_score_adj = true
+cni.bin_dir = "{plugins}"
+registry.config_path = "{REGISTRIES}"
+
+[plugins."io.containerd.grpc.v1.cri".containerd.runtimes.runc]
+runtime_type = "io.containerd.runc.v2"
+options.SystemdCgroup = true
+"#
+    );
+    (bundle
+        .file("/etc/containerd/config.toml", config)
+        .restart(UNIT)
+        .drain())
+    .input("pod_network", options.pod_network, "kubernetes.pod_network");
+
+    let mut start = format!(
+        "[Service]\n\
+         ExecStartPost=/usr/bin/ctr -n k8s.io images import {PAUSE_ARCHIVE}\n\
+         ExecStartPost=/usr/bin/ctr -n k8s.io images label {PAUSE_IMAGE} io.cri-containerd.pinned=pinned\n"
+    );
+    if !options.pod_network {
+        start += &format!(
+            "ExecStartPre=/usr/bin/mkdir -p {plugins}\n\
+             ExecStartPre=/usr/bin/cp -r --update=none {PLUGINS}/. {plugins}\n"
+        );
+    }
+    bundle
+        .file(
+            format!("/etc/systemd/system/{UNIT}.d/10-kbuild.conf"),
+            start,
+        )
+        .restart(UNIT);
+    bundle.units.insert(UNIT.to_owned(), UnitState::Enabled);
+    add_proxy(member, bundle, "containerd");
+
+    // containerd reads these at each pull, so they restart nothing.
+    for (registry, mirrors) in &options.registry_mirrors {
+        let table = |url: &String| {
+            let url = toml::Value::from(url.as_str());
+            format!("[host.{url}]\ncapabilities = [\"pull\", \"resolve\"]\n")
+        };
+        let name = if registry == "*" {
+            "_default"
+        } else {
+            registry
+        };
+        let key = format!("kubernetes.registry_mirrors.{registry:?}");
+        let text: String = mirrors.iter().map(table).collect();
+        let entry = bundle.file(format!("{REGISTRIES}/{name}/hosts.toml"), text);
+        entry.origin(&key).input("mirrors", mirrors.join(","), &key);
+    }
+    add_kernel_settings(member, bundle);
+}
+
+/// Sends what the service `unit` fetches through the spec's proxy, if it has one.
+pub fn add_proxy(member: &Member, bundle: &mut Bundle, unit: &str) {
+    let kubernetes = member.kubernetes;
+    let Proxy {
+        http,
+        https,
+        no_proxy,
+    } = &kubernetes.options.proxy;
+    if http.is_none() && https.is_none() {
+        return;
+    }
+    let ranges = [kubernetes.pods, kubernetes.services]
+        .into_iter()
+        .chain(member.cluster.network.nodes);
+    let direct: Vec<String> = [
+        "localhost",
+        "127.0.0.1",
+        "::1",
+        ".svc",
+        &format!(".{}", kubernetes.domain),
+    ]
+    .map(String::from)
+    .into_iter()
+    .chain(ranges.map(|range| range.to_string()))
+    .chain(super::etcd::members(member.cluster).map(|host| host.address.to_string()))
+    .chain(no_proxy.iter().cloned())
+    .collect();
+    let direct = Some(direct.join(","));
+    let variables = [
+        ("http", "HTTP_PROXY", http),
+        ("https", "HTTPS_PROXY", https),
+        ("no_proxy", "NO_PROXY", &direct),
+    ];
+    let variables = variables
+        .iter()
+        .filter_map(|(key, name, value)| Some((key, name, value.as_ref()?)));
+    let lines: String = (variables.clone())
+        .map(|(_, name, value)| format!("Environment=\"{name}={}\"\n", quote_for_unit(value)))
+        .collect();
+    let path = format!("/etc/systemd/system/{unit}.service.d/10-kbuild-proxy.conf");
+    let entry = bundle.file(path, format!("[Service]\n{lines}"));
+    entry
+        .origin("kubernetes.proxy")
+        .restart(format!("{unit}.service"));
+    for (key, name, value) in variables {
+        entry.input(name, value, &format!("kubernetes.proxy.{key}"));
+    }
+}
+
+fn add_kernel_settings(member: &Member, bundle: &mut Bundle) {
+    (bundle.file(
+        "/etc/modules-load.d/80-kubernetes.conf",
+        "br_netfilter\noverlay\n",
+    ))
+    .restart("systemd-modules-load.service");
+    let sysctls = if member.kubernetes.pods.is_ipv4() {
+        "net.ipv4.ip_forward = 1\nnet.bridge.bridge-nf-call-iptables = 1\n"
+    } else {
+        "net.ipv6.conf.all.forwarding = 1\nnet.bridge.bridge-nf-call-ip6tables = 1\n"
+    };
+    bundle
+        .file("/etc/sysctl.d/80-kubernetes.conf", sysctls)
+        .restart("systemd-sysctl.service");
+}
