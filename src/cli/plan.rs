@@ -1,18 +1,31 @@
+use std::collections::BTreeMap;
 use std::num::NonZeroUsize;
+use std::path::PathBuf;
 
-use anyhow::Result;
+use anyhow::{Context as _, Result};
 
 use super::project::Project;
 use super::{Context, Exit, output};
 use crate::converge::Fleet;
-use crate::plan::{Action, HostPlan, Plan};
+use crate::lock;
+use crate::plan::against::{self, Version};
+use crate::plan::{Goal, Plan, PlanFile, Selection, git, printable, some_of};
+use crate::secrets::Secrets;
 
 /// Show what `reapply` would change on each host, and why
 #[derive(clap::Args)]
 pub struct Args {
+    /// Compare with a commit, and contact no host
+    #[arg(long, value_name = "GIT-REF", conflicts_with = "out")]
+    against: Option<String>,
+    /// Save the plan, so that `reapply FILE` does exactly this or refuses
+    #[arg(long, value_name = "FILE")]
+    out: Option<PathBuf>,
     /// Exit with status 3 if there are changes
     #[arg(long)]
     exit_code: bool,
+    #[command(flatten)]
+    selection: Selection,
     #[command(flatten)]
     reach: Reach,
 }
@@ -36,58 +49,117 @@ impl Reach {
     }
 }
 
+/// The selected hosts' goals, and the secrets behind them. A name that the spec lacks is a wrong call.
+pub fn goals<'a>(project: &'a Project, selection: &Selection) -> Result<(Vec<Goal<'a>>, Secrets)> {
+    selection.check(&[&project.cluster]).map_err(wrong_call)?;
+    let secrets = secrets(project)?;
+    Ok((Goal::all(&project.cluster, &secrets, selection)?, secrets))
+}
+
+fn secrets(project: &Project) -> Result<Secrets> {
+    Secrets::read(&project.places.secrets, &project.cluster.name)
+}
+
+fn wrong_call(error: impl ToString) -> Exit {
+    Exit::WrongCall(error.to_string())
+}
+
 pub fn run(context: &Context, args: &Args) -> Result<()> {
     let project = Project::load(context)?;
-    let plan = args.reach.fleet(context, &project)?.plan()?;
-    let verdict =
-        (args.exit_code && plan.hosts.iter().any(HostPlan::is_pending)).then_some(Exit::Changes);
-    finish(context, &plan, "to change", verdict)
+    let (plan, saved) = match &args.against {
+        Some(reference) => (against_commit(&project, reference, args)?, Ok(())),
+        None => {
+            let (goals, secrets) = goals(&project, &args.selection)?;
+            let survey = args
+                .reach
+                .fleet(context, &project)?
+                .survey(&goals, &secrets)?;
+            let plan = Plan::new(&project.cluster, &goals, &survey);
+            let saved = save(&project, args, &goals, &plan);
+            (plan, saved)
+        }
+    };
+    let verdict = (args.exit_code && plan.has_changes()).then_some(Exit::Changes);
+    let finished = finish(context, &plan, "to change", verdict);
+    saved.and(finished)
+}
+
+fn against_commit(project: &Project, reference: &str, args: &Args) -> Result<Plan> {
+    let old = git::project_at(&project.spec_path, reference);
+    let old = old.map_err(|error| match error.is::<git::NoSuchCommit>() {
+        true => wrong_call(error).into(),
+        false => error,
+    })?;
+    let old = old.as_ref().map(|old| Version {
+        cluster: &old.cluster,
+        secrets: &old.secrets,
+        lock: old.lock.as_ref(),
+    });
+    let (secrets, lock) = (secrets(project)?, lock::read(&project.dir)?);
+    let new = Version {
+        cluster: &project.cluster,
+        secrets: &secrets,
+        lock: lock.as_ref(),
+    };
+    let clusters = Vec::from_iter(old.iter().chain([&new]).map(|version| version.cluster));
+    args.selection.check(&clusters).map_err(wrong_call)?;
+    let mut plan = against::compare(old, new, &args.selection)?;
+    if old.is_none() {
+        (plan.warnings).push(format!(
+            "{reference} has no such spec, so everything is new"
+        ));
+    }
+    Ok(plan)
+}
+
+fn save(project: &Project, args: &Args, goals: &[Goal], plan: &Plan) -> Result<()> {
+    let Some(path) = &args.out else {
+        return Ok(());
+    };
+    let write = || {
+        let file = PlanFile::new(&project.cluster, &args.selection, goals, plan)?;
+        anyhow::Ok(kbuild_store::atomic::write(path, &file.to_bytes()?, 0o644)?)
+    };
+    write().with_context(|| format!("cannot save the plan as {}", path.display()))
 }
 
 /// Prints `plan`, and ends as a failure if any host has one, or else with `verdict`.
 pub fn finish(context: &Context, plan: &Plan, changed: &str, verdict: Option<Exit>) -> Result<()> {
     let printed = match context.globals.json {
         true => output::json(plan),
-        false => output::line(&describe(plan, changed)),
+        false => output::line(&describe(context, plan, changed)),
     };
-    let mut verdict = verdict;
-    for host in &plan.hosts {
-        if let Some(error) = &host.error {
-            output::error(&format!("{}: {}", host.name, printable(error)));
-            verdict = Some(Exit::Failed);
-        }
+    for warning in &plan.warnings {
+        output::warning(&printable(warning));
     }
+    let errors = plan.hosts.iter();
+    let failure = report(errors.filter_map(|host| Some((&*host.name, host.error.as_deref()?))));
     // A reader that has gone must not turn a failure into success.
-    verdict.map_or(printed, |exit| Err(exit.into()))
+    (failure.or(verdict)).map_or(printed, |exit| Err(exit.into()))
 }
 
 /// `changed` is what to say of the hosts that differ.
-pub fn describe(plan: &Plan, changed: &str) -> String {
-    let mut lines = Vec::new();
-    let mut counts = [changed, "up to date", "failed", "not reached"].map(|label| (label, 0));
-    for host in &plan.hosts {
-        let (word, (_, count)) = match (host.action, &host.error) {
-            (Action::Unreachable, _) => ("unreachable", &mut counts[3]),
-            (_, Some(_)) => ("failed", &mut counts[2]),
-            (Action::None, None) => ("none", &mut counts[1]),
-            (Action::Write, None) => ("write", &mut counts[0]),
-        };
-        *count += 1;
-        lines.push(format!("{} (pool {}): {word}", host.name, host.pool));
-        if host.error.is_none() {
-            lines.extend((host.causes.iter()).map(|cause| format!("  {}", printable(cause))));
-        }
-    }
-    let counts = counts.iter().filter(|(_, count)| *count > 0);
-    let counts: Vec<_> = counts.map(|(label, n)| format!("{n} {label}")).collect();
-    lines.push(match counts.is_empty() {
-        true => "The spec lists no hosts.".into(),
-        false => format!("Hosts: {}.", counts.join(", ")),
-    });
-    lines.join("\n")
+pub fn describe(context: &Context, plan: &Plan, changed: &str) -> String {
+    plan.describe(changed, context.globals.verbose > 0)
 }
 
-/// What a host says must not steer the terminal.
-fn printable(text: &str) -> String {
-    text.replace(char::is_control, " ")
+/// Prints each host's error, and gives the exit that any calls for.
+pub fn report<'a>(errors: impl Iterator<Item = (&'a str, &'a str)>) -> Option<Exit> {
+    let lines = grouped(errors);
+    lines.iter().for_each(|line| output::error(line));
+    lines.first().map(|_| Exit::Failed)
+}
+
+/// From pairs of a host and a text, one line for each text.
+pub fn grouped<'a>(pairs: impl Iterator<Item = (&'a str, &'a str)>) -> Vec<String> {
+    let mut hosts: BTreeMap<&str, Vec<&str>> = BTreeMap::new();
+    for (host, text) in pairs {
+        hosts.entry(text).or_default().push(host);
+    }
+    let mut groups = Vec::from_iter(hosts);
+    groups.sort_by_key(|(_, hosts)| hosts.first().copied());
+    let line = |(text, hosts): (&str, Vec<&str>)| {
+        format!("{}: {}", some_of(hosts.into_iter(), 8), printable(text))
+    };
+    groups.into_iter().map(line).collect()
 }

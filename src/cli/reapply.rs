@@ -2,10 +2,10 @@ use std::io::{self, IsTerminal};
 
 use anyhow::{Result, bail};
 
-use super::plan::{Reach, describe, finish};
+use super::plan::{Reach, describe, finish, goals};
 use super::project::Project;
 use super::{Context, output};
-use crate::plan::HostPlan;
+use crate::plan::{Plan, Selection};
 
 /// Bring every host to its pool's config, over ssh
 #[derive(clap::Args)]
@@ -18,16 +18,15 @@ pub fn run(context: &Context, args: &Args) -> Result<()> {
     let project = Project::load(context)?;
     let fleet = args.reach.fleet(context, &project)?;
     let can_ask = io::stdin().is_terminal() && io::stderr().is_terminal();
-    let done = if can_ask && !context.globals.yes {
-        let plan = fleet.plan()?;
-        if plan.hosts.iter().any(HostPlan::is_pending) {
-            output::note(&describe(&plan, "to change"));
+    let (goals, secrets) = goals(&project, &Selection::default())?;
+    if can_ask && !context.globals.yes {
+        let plan = Plan::new(&project.cluster, &goals, &fleet.survey(&goals, &secrets)?);
+        if plan.has_changes() {
+            output::note(&describe(context, &plan, "to change"));
             confirm()?;
         }
-        fleet.carry_out(plan)?
-    } else {
-        fleet.apply()?
-    };
+    }
+    let done = Plan::new(&project.cluster, &goals, &fleet.apply(&goals)?);
     finish(context, &done, "changed", None)
 }
 

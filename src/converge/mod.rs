@@ -5,18 +5,18 @@ mod origin;
 use std::path::Path;
 
 use anyhow::{Result, bail};
+use kbuild_agent::Origin;
 use kbuild_agent::protocol::{Request, Response};
-use kbuild_agent::{Origin, Report};
 use kbuild_store::{Progress, Unit, map_in_order};
 
-use crate::cluster::{Cluster, Host};
-use crate::plan::{Answer, Goal, HostPlan, Plan};
+use crate::cluster::Cluster;
+use crate::plan::{Answer, Goal, Reached, Survey};
 use crate::remote::{Places, Remote, Session};
+use crate::secrets::Secrets;
 
 pub struct Fleet<'a> {
     cluster: &'a Cluster,
     dir: &'a Path,
-    goals: Vec<Goal<'a>>,
     remote: Remote<'a>,
     parallelism: usize,
     progress: &'a dyn Progress,
@@ -27,8 +27,6 @@ enum Errand {
     Plan,
     Apply,
 }
-
-type Target<'a> = (&'a Goal<'a>, &'a Host);
 
 impl<'a> Fleet<'a> {
     pub fn new(
@@ -41,87 +39,68 @@ impl<'a> Fleet<'a> {
         Ok(Self {
             cluster,
             dir: &places.dir,
-            goals: Goal::all(cluster)?,
             parallelism: parallelism.unwrap_or(remote.parallelism()),
             remote,
             progress,
         })
     }
 
-    pub fn plan(&self) -> Result<Plan> {
-        let hosts = self.visit(Errand::Plan, &self.targets())?;
-        Ok(Plan { hosts })
+    pub fn survey(&self, goals: &[Goal], _: &Secrets) -> Result<Survey> {
+        self.visit(Errand::Plan, goals)
     }
 
     /// Applies to every host, with one connection each, and says what was done.
-    pub fn apply(&self) -> Result<Plan> {
-        let hosts = self.visit(Errand::Apply, &self.targets())?;
-        Ok(Plan { hosts })
+    pub fn apply(&self, goals: &[Goal]) -> Result<Survey> {
+        self.visit(Errand::Apply, goals)
     }
 
-    /// Applies only to the hosts for which `plan`, one of this fleet's, showed changes.
-    pub fn carry_out(&self, mut plan: Plan) -> Result<Plan> {
-        let pairs = self.targets().into_iter().zip(&mut plan.hosts);
-        let pending = pairs.filter(|(_, host)| host.is_pending());
-        let (targets, slots): (Vec<_>, Vec<_>) = pending.unzip();
-        for (slot, done) in slots.into_iter().zip(self.visit(Errand::Apply, &targets)?) {
-            *slot = done;
-        }
-        Ok(plan)
-    }
-
-    fn targets(&self) -> Vec<Target<'_>> {
-        (self.goals.iter())
-            .flat_map(|goal| goal.pool.hosts.values().map(move |host| (goal, host)))
-            .collect()
-    }
-
-    fn visit(&self, errand: Errand, targets: &[Target]) -> Result<Vec<HostPlan>> {
-        if targets.is_empty() {
-            return Ok(Vec::new());
-        }
+    fn visit(&self, errand: Errand, goals: &[Goal]) -> Result<Survey> {
         let (label, checkout) = match errand {
             Errand::Plan => ("Comparing hosts", Origin::default()),
             Errand::Apply => ("Applying to hosts", origin::of_checkout(self.dir)),
         };
-        let task = self.progress.task(label, targets.len() as u64, Unit::Items);
-        let visit = |&(goal, host): &Target| {
+        let task = self.progress.task(label, goals.len() as u64, Unit::Items);
+        let visit = |goal: &Goal| {
             let origin = Origin {
                 cluster: Some(self.cluster.name.to_string()),
                 pool: Some(goal.pool.name.to_string()),
                 ..checkout.clone()
             };
-            let answer = match self.remote.connect(host) {
+            let answer = match self.remote.connect(goal.host) {
                 Ok(mut session) => ask(&mut session, errand, goal, origin)
-                    .map_or_else(|error| Answer::Failed(format!("{error:#}")), Answer::Report),
+                    .unwrap_or_else(|error| Answer::Failed(format!("{error:#}"))),
                 Err(error) => Answer::Unreachable(format!("{error:#}")),
             };
             task.advance(1);
-            Ok(goal.judge(host, answer))
+            anyhow::Ok((goal.host.name.clone(), answer))
         };
         // These threads wait on the network, so their number has nothing to do with the cores'.
-        let threads = self.parallelism.min(targets.len());
+        let threads = self.parallelism.min(goals.len()).max(1);
         let pool = rayon::ThreadPoolBuilder::new()
             .num_threads(threads)
             .build()?;
-        pool.install(|| map_in_order(targets, visit))
+        let hosts = pool.install(|| map_in_order(goals, visit))?;
+        Ok(Survey {
+            hosts: hosts.into_iter().collect(),
+            ..Survey::default()
+        })
     }
 }
 
-/// The tarball travels only to a host that does not have it.
-fn ask(session: &mut Session, errand: Errand, goal: &Goal, origin: Origin) -> Result<Report> {
-    let config = goal.config;
+/// The tarballs travel only to a host that does not have them.
+fn ask(session: &mut Session, errand: Errand, goal: &Goal, origin: Origin) -> Result<Answer> {
+    let (config, host_config) = (goal.config(), goal.host_config());
     let request = match errand {
         Errand::Plan => Request::Plan {
             config,
-            host_config: None,
+            host_config,
             origin,
         },
         Errand::Apply => Request::Apply {
             config,
-            host_config: None,
+            host_config,
             origin,
-            inputs: Default::default(),
+            inputs: goal.inputs(),
             expect: None,
             retry: false,
             confirm_within: None,
@@ -129,12 +108,17 @@ fn ask(session: &mut Session, errand: Errand, goal: &Goal, origin: Origin) -> Re
     };
     let mut response = session.ask(&request, &[])?;
     if matches!(response, Response::ConfigNeeded { .. }) {
-        let size = goal.tarball.len() as u64;
-        session.ask(&Request::Config { size }, &goal.tarball)?;
+        for layer in goal.layers() {
+            let size = layer.tarball.len() as u64;
+            session.ask(&Request::Config { size }, &layer.tarball)?;
+        }
         response = session.ask(&request, &[])?;
     }
-    match response {
-        Response::Report(report) if report.config == config => Ok(*report),
+    match (response, session.ask(&Request::Status, &[])?) {
+        (Response::Report(report), Response::Status(status)) => {
+            let (status, report) = (*status, Ok(*report));
+            Ok(Answer::Reached(Box::new(Reached { status, report })))
+        }
         _ => bail!("the agent's answer does not fit the request"),
     }
 }

@@ -20,7 +20,8 @@ use kbuild_store::{Blob, Graph};
 
 use crate::cluster::Cluster;
 pub use agent::{fetch as fetch_agent, for_host as agent_for_host};
-pub use changes::Change;
+pub use changes::{Change, between};
+pub use file::{NAME as FILE_NAME, read};
 use mirrors::Mirrors;
 pub use model::{Lock, LockedPackage, Origin};
 pub use programs::{LockedProduct, Product, fetch as fetch_programs};

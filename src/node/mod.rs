@@ -31,6 +31,8 @@ pub struct Layer {
     pub secrets: BTreeMap<Name, Version>,
     /// Those that it refers to, but that are not set or issued. It cannot be applied with any.
     pub unset: Vec<Name>,
+    /// What it takes out of the layer below.
+    pub omit: Omit,
     is_empty: bool,
 }
 

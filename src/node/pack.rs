@@ -42,6 +42,7 @@ pub fn layer(bundle: Bundle, omit: Omit, secrets: &Secrets) -> Result<Layer> {
         id: Digest::of(&tarball),
         tarball,
         is_empty: packed.is_empty(),
+        omit: packed.omit,
         bundle,
         secrets: versions,
         unset: unset.into_iter().collect(),

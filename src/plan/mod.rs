@@ -1,28 +1,60 @@
-//! What each host needs and why, from what its agent reports. Pure.
+//! What each host needs and why. Pure.
+//!
+//! A [`Goal`] is what a host should hold, and a [`Survey`] is what the hosts and the API said.
+//! [`Plan::new`] compares the two; [`against`] compares two versions of the spec in the same terms.
+//! A [`PlanFile`] pins a plan for later, and [`status`] says how far each host is from its goal.
 
-use std::collections::BTreeMap;
+pub mod against;
+mod causes;
+mod describe;
+mod diff;
+mod file;
+mod goal;
+mod judge;
+mod nodes;
+mod selection;
+pub mod status;
+mod strays;
+mod survey;
+#[cfg(test)]
+mod tests;
 
-use anyhow::Result;
-use kbuild_agent::{Change, Report};
+use std::sync::Arc;
+
+use kbuild_agent::Change;
 use kbuild_store::Digest;
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
-use crate::cluster::{Cluster, Host, Name, Pool};
+pub use crate::git;
+pub use describe::{printable, some_of};
+pub use file::PlanFile;
+pub use goal::Goal;
+pub use nodes::{NodePatch, NodeState, NodeTaint, node_patch};
+pub use selection::Selection;
+pub use strays::{Stray, StrayKind};
+pub use survey::{Answer, Checkout, EtcdMember, Nodes, Reached, Survey};
 
-/// What every host of a pool should hold.
-pub struct Goal<'a> {
-    pub pool: &'a Pool,
-    pub config: Digest,
-    pub tarball: Vec<u8>,
-    /// The spec key behind each path.
-    keys: BTreeMap<String, String>,
+use crate::cluster::{Host, Name, Pool};
+
+#[derive(Clone, Debug, Default, Serialize)]
+pub struct Plan {
+    /// In the order of the goals.
+    pub hosts: Vec<HostPlan>,
+    /// What has left the spec. kbuild removes none of it.
+    pub removed: Vec<Stray>,
+    /// Changes that are no host's, such as an image's inputs. Only a comparison of specs has them.
+    pub others: Vec<Other>,
+    /// What the plan could not see, or what will soon need attention.
+    pub warnings: Vec<String>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Action {
     None,
+    /// Files, labels or taints change, and nothing restarts. A unit may reload.
     Write,
+    Restart,
     /// No agent could be asked, so what the host needs is not known.
     Unreachable,
 }
@@ -33,85 +65,81 @@ pub struct HostPlan {
     pub pool: Name,
     pub action: Action,
     pub causes: Vec<String>,
+    /// Whether its Node is cordoned and drained first.
+    pub drains: bool,
+    /// The units that start or restart.
+    pub restarts: Vec<String>,
     pub changes: Vec<Change>,
+    /// Unified, one for each changed file whose text may be shown.
+    pub diffs: Vec<Arc<str>>,
     /// Why the host was not reached, or why the action cannot be carried out.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub error: Option<String>,
+    /// Why `reapply` refuses this checkout, short of `--force`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub stale: Option<String>,
+    /// How this very config failed here before, so that it is not applied again unasked.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub failed_before: Option<String>,
+    /// Whether the agent has anything to do, as opposed to the API alone.
+    #[serde(skip)]
+    pub needs_apply: bool,
+    #[serde(skip)]
+    pub node_patch: Option<NodePatch>,
+    /// The agent's name for the host's state and what would be done to it.
+    #[serde(skip)]
+    pub fingerprint: Option<Digest>,
 }
 
-#[derive(Debug, Serialize)]
-pub struct Plan {
-    pub hosts: Vec<HostPlan>,
+/// A changed `image/NAME` or `pool/NAME`.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+pub struct Other {
+    pub name: String,
+    pub causes: Vec<String>,
 }
 
-/// What came of asking a host.
-pub enum Answer {
-    Report(Report),
-    /// The agent answered that it cannot, or was lost on the way.
-    Failed(String),
-    Unreachable(String),
+impl Plan {
+    /// What `--exit-code` tells. Strays do not count, since no `reapply` would settle them.
+    pub fn has_changes(&self) -> bool {
+        let is_edit = |stray: &Stray| stray.kind == StrayKind::Host;
+        self.hosts.iter().any(HostPlan::is_pending)
+            || self.removed.iter().any(is_edit)
+            || !self.others.is_empty()
+    }
 }
 
-impl<'a> Goal<'a> {
-    /// One for each pool that lists hosts.
-    pub fn all(cluster: &'a Cluster) -> Result<Vec<Self>> {
-        let pools = cluster.pools.values().filter(|pool| !pool.hosts.is_empty());
-        pools.map(|pool| Self::new(cluster, pool)).collect()
-    }
-
-    fn new(cluster: &Cluster, pool: &'a Pool) -> Result<Self> {
-        let secrets = crate::secrets::Secrets::empty(std::path::Path::new(""));
-        let crate::node::Layer {
-            tarball, bundle, ..
-        } = crate::node::pool_layer(cluster, pool, &secrets)?;
-        let keys = bundle
-            .entries
-            .into_iter()
-            .map(|(path, entry)| (path, entry.origin));
-        Ok(Self {
-            pool,
-            config: Digest::of(&tarball),
-            tarball,
-            keys: keys.collect(),
-        })
-    }
-
-    pub fn judge(&self, host: &Host, answer: Answer) -> HostPlan {
-        let (action, causes, changes, error) = match answer {
-            Answer::Report(report) if report.is_idle() => (Action::None, vec![], vec![], None),
-            Answer::Report(report) => (Action::Write, self.causes(&report), report.changes, None),
-            Answer::Failed(why) => (Action::Write, vec![why.clone()], vec![], Some(why)),
-            Answer::Unreachable(why) => (Action::Unreachable, vec![why.clone()], vec![], Some(why)),
-        };
-        HostPlan {
-            name: host.name.clone(),
-            pool: self.pool.name.clone(),
-            action,
-            causes,
-            changes,
-            error,
+impl Action {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::None => "none",
+            Self::Write => "write",
+            Self::Restart => "restart",
+            Self::Unreachable => "unreachable",
         }
-    }
-
-    fn causes(&self, report: &Report) -> Vec<String> {
-        let cause = |change: &Change| match self.keys.get(&change.path) {
-            _ if change.is_drift => change.to_string(),
-            Some(key) => format!("{change}: {key}"),
-            None => format!("{change}: no longer in pools.{}", self.pool.name),
-        };
-        let mut causes: Vec<String> = report.changes.iter().map(cause).collect();
-        if report.is_new_generation && causes.is_empty() {
-            let config = self.config.short();
-            causes.push(format!("record config {config}, which changes no file"));
-        }
-        if report.was_interrupted {
-            causes.insert(0, "settle an earlier run that was cut short".into());
-        }
-        causes
     }
 }
 
 impl HostPlan {
+    /// A host that needs nothing.
+    pub fn idle(pool: &Pool, host: &Host) -> Self {
+        Self {
+            name: host.name.clone(),
+            pool: pool.name.clone(),
+            action: Action::None,
+            causes: Vec::new(),
+            drains: false,
+            restarts: Vec::new(),
+            changes: Vec::new(),
+            diffs: Vec::new(),
+            error: None,
+            stale: None,
+            failed_before: None,
+            needs_apply: false,
+            node_patch: None,
+            fingerprint: None,
+        }
+    }
+
     /// Whether there is something to do, with nothing known to prevent it.
     pub fn is_pending(&self) -> bool {
         self.action != Action::None && self.error.is_none()

@@ -14,6 +14,7 @@
 mod editor;
 mod format;
 mod keys;
+mod preview;
 mod secret;
 
 use std::collections::BTreeMap;

@@ -92,6 +92,10 @@ impl Version {
         &self.0
     }
 
+    pub(super) fn placeholder() -> Self {
+        Self("not-issued".into())
+    }
+
     pub(super) fn random() -> Result<Self> {
         Ok(Self(format!("{:032x}", u128::from_be_bytes(random()?))))
     }

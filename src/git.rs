@@ -1,0 +1,196 @@
+//! A project as it is in a git commit. The work tree and the index are neither read nor changed.
+
+use std::cell::RefCell;
+use std::io::{BufRead, BufReader, Read, Write};
+use std::path::{Component, Path, PathBuf};
+use std::process::{Child, ChildStdout, Command, Stdio};
+use std::sync::Arc;
+
+use anyhow::{Context, Result, bail, ensure};
+
+use crate::cluster::{Cluster, Invalid};
+use crate::lock::{self, Lock};
+use crate::secrets::{self, Secrets};
+use crate::spec::{self, Files, Severity};
+
+const SIZE_LIMIT: u64 = 256 << 20;
+
+pub struct Snapshot {
+    pub commit: String,
+    pub cluster: Cluster,
+    pub lock: Option<Lock>,
+    /// For versions and public halves.
+    pub secrets: Secrets,
+}
+
+/// The caller named something that is no commit here.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct NoSuchCommit(String);
+
+/// `spec` is the spec's path in the work tree, or its folder. `None` if the commit has no such spec.
+pub fn project_at(spec: &Path, reference: &str) -> Result<Option<Snapshot>> {
+    let spec = match spec.is_dir() {
+        true => fs_err::canonicalize(spec)?.join(spec::FILE_NAME),
+        false => std::path::absolute(spec)?,
+    };
+    let (dir, name) = (spec.parent().zip(spec.file_name())).context("the spec is not a file")?;
+    let tree = Tree::open(dir, reference)?;
+    let Some(bytes) = tree.file(name.as_ref())? else {
+        return Ok(None);
+    };
+    let checked = spec::parse(&format!("{reference}:{}", name.display()), &bytes, &tree);
+    let Some(cluster) = checked.value else {
+        let errors = checked.diagnostics.iter();
+        let errors = errors.filter(|found| found.severity == Severity::Error);
+        let errors: Vec<_> = errors.take(5).map(|found| found.render(false)).collect();
+        bail!(
+            "the spec in {reference} is not valid; compare with another commit\n{}",
+            errors.join("\n")
+        );
+    };
+
+    let copy = tempfile::tempdir()?;
+    for path in tree.list(&[lock::FILE_NAME, secrets::FOLDER])? {
+        let target = copy.path().join(&path);
+        if let Some((bytes, parent)) = tree.file(&path)?.zip(target.parent()) {
+            fs_err::create_dir_all(parent)?;
+            fs_err::write(&target, bytes)?;
+        }
+    }
+    let unreadable = |what: &str| format!("cannot read {what} as it is in {reference}");
+    Ok(Some(Snapshot {
+        lock: lock::read(copy.path()).with_context(|| unreadable(lock::FILE_NAME))?,
+        secrets: Secrets::read(&copy.path().join(secrets::FOLDER), &cluster.name)
+            .with_context(|| unreadable(secrets::FOLDER))?,
+        commit: tree.commit.clone(),
+        cluster,
+    }))
+}
+
+fn git(dir: &Path) -> Command {
+    let mut git = Command::new("git");
+    git.current_dir(dir).arg("--no-optional-locks");
+    git.stdin(Stdio::null());
+    git
+}
+
+/// What git printed, or else its complaint.
+fn ask(dir: &Path, args: &[&str]) -> Result<Result<String, String>> {
+    let output = git(dir).args(args).output();
+    let output = output.context("cannot run git; install it to compare with a commit")?;
+    let text = |bytes| {
+        String::from_utf8_lossy(bytes)
+            .trim_end_matches('\n')
+            .to_owned()
+    };
+    Ok(match output.status.success() {
+        true => Ok(text(&output.stdout)),
+        false => Err(text(&output.stderr)),
+    })
+}
+
+/// One commit's files, read on demand through one git process.
+struct Tree {
+    dir: PathBuf,
+    /// `dir`, from the top of the repository.
+    prefix: PathBuf,
+    commit: String,
+    reader: RefCell<(Child, BufReader<ChildStdout>)>,
+}
+
+impl Tree {
+    fn open(dir: &Path, reference: &str) -> Result<Self> {
+        let prefix = ask(dir, &["rev-parse", "--show-prefix"])?
+            .map_err(|why| NoSuchCommit(format!("cannot look for {reference:?} in git: {why}")))?;
+        let peeled = format!("{reference}^{{commit}}");
+        let verify = ["rev-parse", "--verify", "--end-of-options", &peeled];
+        let commit = ask(dir, &verify)?.map_err(|_| {
+            NoSuchCommit(format!(
+                "{reference:?} is not a commit of this repository; check the name, or fetch it \
+                 (a shallow clone, as CI makes, has no other branch)"
+            ))
+        })?;
+        let mut child = git(dir)
+            .args(["cat-file", "--batch", "--follow-symlinks"])
+            .stdin(Stdio::piped())
+            .stdout(Stdio::piped())
+            .spawn()?;
+        let output = BufReader::new(child.stdout.take().context("git has no output")?);
+        Ok(Self {
+            dir: dir.to_owned(),
+            prefix: prefix.into(),
+            commit,
+            reader: RefCell::new((child, output)),
+        })
+    }
+
+    /// The files at or below `names`, relative to the spec's folder.
+    fn list(&self, names: &[&str]) -> Result<Vec<PathBuf>> {
+        let args = ["ls-tree", "-r", "-z", "--name-only", &self.commit, "--"];
+        let listed = ask(&self.dir, &[&args, names].concat())?.map_err(anyhow::Error::msg)?;
+        let paths = listed.split_terminator('\0').map(PathBuf::from);
+        let is_plain = |part: Component| matches!(part, Component::Normal(_));
+        Ok(paths
+            .filter(|path| path.components().all(is_plain))
+            .collect())
+    }
+
+    /// `None` unless `path`, which is relative to the spec's folder, leads to a file of the commit.
+    fn file(&self, path: &Path) -> Result<Option<Vec<u8>>> {
+        let path = self.prefix.join(path);
+        let mut from_top = PathBuf::new();
+        for part in path.components() {
+            match part {
+                Component::Normal(name) => from_top.push(name),
+                Component::CurDir => {}
+                Component::ParentDir if from_top.pop() => {}
+                _ => return Ok(None),
+            }
+        }
+        let Some(name) = from_top
+            .to_str()
+            .filter(|name| !name.contains(['\n', '\r', '\0']))
+        else {
+            return Ok(None);
+        };
+        let (child, output) = &mut *self.reader.borrow_mut();
+        let input = child.stdin.as_mut().context("git has stopped")?;
+        input.write_all(format!("{}:{name}\n", self.commit).as_bytes())?;
+        let mut head = String::new();
+        ensure!(output.read_line(&mut head)? > 0, "git has stopped");
+        // "ID blob SIZE", "dangling SIZE" and the like come before that many bytes and a line end.
+        let mut words = head.split_whitespace().rev();
+        let Some(size) = words.next().and_then(|size| size.parse::<u64>().ok()) else {
+            return Ok(None);
+        };
+        if size > SIZE_LIMIT {
+            child.stdin = None;
+            bail!("{name} is larger than {} MiB", SIZE_LIMIT >> 20);
+        }
+        let mut bytes = Vec::new();
+        let read = output.take(size + 1).read_to_end(&mut bytes)?;
+        ensure!(read as u64 == size + 1, "git has stopped");
+        bytes.pop();
+        Ok((words.next() == Some("blob")).then_some(bytes))
+    }
+}
+
+impl Files for Tree {
+    fn read(&self, path: &Path) -> Result<Arc<[u8]>, Invalid> {
+        let cause = match self.file(path) {
+            Ok(Some(bytes)) => return Ok(bytes.into()),
+            Ok(None) => format!("{path:?} is not a file of that commit"),
+            Err(error) => format!("{path:?} cannot be read: {error:#}"),
+        };
+        Err(Invalid::new(cause, "commit every file that the spec names"))
+    }
+}
+
+impl Drop for Tree {
+    fn drop(&mut self) {
+        let (child, _) = self.reader.get_mut();
+        let _ = child.kill();
+        let _ = child.wait();
+    }
+}

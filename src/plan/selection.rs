@@ -1,0 +1,70 @@
+//! Which hosts a command is about.
+
+use serde::{Deserialize, Serialize};
+
+use crate::cluster::{Cluster, Host, Invalid, Pool};
+
+/// Each flag narrows; with neither, every host is selected.
+#[derive(clap::Args, Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Selection {
+    /// Only this pool; may be repeated
+    #[arg(long = "pool", value_name = "POOL", value_delimiter = ',')]
+    pub pools: Vec<String>,
+    /// Only this host; may be repeated
+    #[arg(long = "host", value_name = "HOST", value_delimiter = ',')]
+    pub hosts: Vec<String>,
+}
+
+impl Selection {
+    pub fn is_everything(&self) -> bool {
+        self.pools.is_empty() && self.hosts.is_empty()
+    }
+
+    pub fn holds(&self, pool: &str, host: &str) -> bool {
+        admits(&self.pools, pool) && admits(&self.hosts, host)
+    }
+
+    /// Whether the pool is selected as a whole.
+    pub fn holds_pool(&self, pool: &str) -> bool {
+        admits(&self.pools, pool) && self.hosts.is_empty()
+    }
+
+    /// The selected hosts, by pool and then by name.
+    pub fn hosts<'a>(&self, cluster: &'a Cluster) -> Vec<(&'a Pool, &'a Host)> {
+        let selected = |(pool, host): &(&Pool, &Host)| self.holds(&pool.name, &host.name);
+        cluster.hosts().filter(selected).collect()
+    }
+
+    /// Refuses a name that selects nothing in any of `clusters`.
+    pub fn check(&self, clusters: &[&Cluster]) -> Result<(), Invalid> {
+        let pools = clusters.iter().flat_map(|cluster| cluster.pools.keys());
+        let pools = pools.map(|name| name.as_str()).collect();
+        all_known(&self.pools, pools, "a pool of this spec")?;
+        let hosts = || clusters.iter().flat_map(|cluster| cluster.hosts());
+        let names = hosts().map(|(_, host)| host.name.as_str()).collect();
+        all_known(&self.hosts, names, "a host of this spec")?;
+        for name in &self.hosts {
+            let mut homes = hosts().filter(|(_, host)| host.name.as_str() == name);
+            if !homes.any(|(pool, _)| admits(&self.pools, &pool.name)) {
+                return Err(Invalid::new(
+                    format!("host {name} is not in pool {}", self.pools.join(" or ")),
+                    "leave out --pool",
+                ));
+            }
+        }
+        Ok(())
+    }
+}
+
+fn admits(names: &[String], name: &str) -> bool {
+    names.is_empty() || names.iter().any(|named| named == name)
+}
+
+fn all_known(named: &[String], mut known: Vec<&str>, what: &str) -> Result<(), Invalid> {
+    known.sort_unstable();
+    known.dedup();
+    match named.iter().find(|name| !known.contains(&name.as_str())) {
+        Some(name) => Err(Invalid::unknown(name, what, &known)),
+        None => Ok(()),
+    }
+}

@@ -1,0 +1,103 @@
+//! What has left the spec but is still in the cluster, and how to remove it.
+
+use std::collections::BTreeSet;
+
+use serde::Serialize;
+
+use super::{EtcdMember, Nodes, Survey};
+use crate::cluster::{Cluster, Host, Pool, Role};
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+pub struct Stray {
+    pub kind: StrayKind,
+    pub name: String,
+    /// Steps for a person, in order.
+    pub how: Vec<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum StrayKind {
+    Node,
+    EtcdMember,
+    /// Listed by the spec that is compared with.
+    Host,
+}
+
+pub(super) fn find(cluster: &Cluster, survey: &Survey) -> Vec<Stray> {
+    let names = |wanted: &dyn Fn(Role) -> bool| -> BTreeSet<&str> {
+        let hosts = cluster.hosts().filter(|(pool, _)| wanted(pool.role));
+        hosts.map(|(_, host)| host.name.as_str()).collect()
+    };
+    let mut strays = Vec::new();
+    if let Nodes::Listed(nodes) = &survey.nodes {
+        let listed = names(&Role::is_node);
+        let gone = nodes.keys().filter(|name| !listed.contains(name.as_str()));
+        strays.extend(gone.map(|name| Stray {
+            kind: StrayKind::Node,
+            name: name.clone(),
+            how: node_steps(name),
+        }));
+    }
+    let etcd_role = etcd_role(cluster);
+    let listed = names(&|role| role == etcd_role);
+    let gone = survey.etcd_members.iter();
+    let gone = gone.filter(|member| !member.name.is_empty() && !listed.contains(&*member.name));
+    strays.extend(gone.map(|EtcdMember { name }| Stray {
+        kind: StrayKind::EtcdMember,
+        name: name.clone(),
+        how: member_steps(name, listed.first().copied()),
+    }));
+    strays
+}
+
+/// A host of `old` that `new` does not list.
+pub(super) fn host(old: &Cluster, new: &Cluster, pool: &Pool, host: &Host) -> Stray {
+    let mut how = match pool.role.is_node() {
+        true => node_steps(&host.name),
+        false => vec!["turn the machine off, or clear it: it keeps its config and secrets".into()],
+    };
+    if pool.role == etcd_role(old) {
+        let role = etcd_role(new);
+        let member = new.hosts().find(|(pool, _)| pool.role == role);
+        let member = member.map(|(_, host)| host.name.as_str());
+        how.extend(member_steps(&host.name, member));
+    }
+    Stray {
+        kind: StrayKind::Host,
+        name: host.name.to_string(),
+        how,
+    }
+}
+
+/// etcd runs on the control plane unless it has hosts of its own.
+fn etcd_role(cluster: &Cluster) -> Role {
+    let is_etcd = |pool: &Pool| pool.role == Role::Etcd && !pool.hosts.is_empty();
+    match cluster.pools.values().any(is_etcd) {
+        true => Role::Etcd,
+        false => Role::ControlPlane,
+    }
+}
+
+fn node_steps(name: &str) -> Vec<String> {
+    vec![
+        format!("kubectl drain {name} --ignore-daemonsets --delete-emptydir-data"),
+        "turn the machine off, or its kubelet will register again".into(),
+        format!("kubectl delete node {name}"),
+    ]
+}
+
+/// `other` is a member that stays.
+fn member_steps(name: &str, other: Option<&str>) -> Vec<String> {
+    let etcdctl = format!(
+        "kbuild ssh {} -- etcdctl --endpoints https://127.0.0.1:2379 \
+         --cacert /etc/kubernetes/pki/etcd-ca.crt \
+         --cert /var/lib/kubernetes/pki/etcd-healthcheck-client.crt \
+         --key /etc/kubernetes/pki/etcd-healthcheck-client.key",
+        other.unwrap_or("HOST")
+    );
+    vec![
+        format!("{etcdctl} member list  # note the ID of {name}"),
+        format!("{etcdctl} member remove ID"),
+    ]
+}

@@ -1,0 +1,88 @@
+//! What the hosts, the API and git said, as plain data.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use kbuild_agent::{Origin, Report, Status};
+
+use super::NodeState;
+use crate::cluster::Name;
+
+#[derive(Clone, Debug, Default)]
+pub struct Survey {
+    /// A selected host that is not here counts as unreachable.
+    pub hosts: BTreeMap<Name, Answer>,
+    pub nodes: Nodes,
+    /// Empty if no member could be asked.
+    pub etcd_members: Vec<EtcdMember>,
+    pub checkout: Checkout,
+}
+
+/// What came of asking a host.
+#[derive(Clone, Debug)]
+pub enum Answer {
+    Reached(Box<Reached>),
+    /// The agent answered that it cannot, or was lost on the way.
+    Failed(String),
+    Unreachable(String),
+}
+
+#[derive(Clone, Debug)]
+pub struct Reached {
+    pub status: Status,
+    /// What applying the host's goal would do, or why the agent refuses it.
+    pub report: Result<Report, String>,
+}
+
+#[derive(Clone, Debug, Default)]
+pub enum Nodes {
+    /// There is no control plane, or none has been set up yet.
+    #[default]
+    NoApi,
+    /// Why no API server answered.
+    Unknown(String),
+    /// Every Node of the cluster, selected or not.
+    Listed(BTreeMap<String, NodeState>),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct EtcdMember {
+    /// Empty until it has started.
+    pub name: String,
+}
+
+/// What tells whether this checkout is behind the hosts.
+#[derive(Clone, Debug, Default)]
+pub struct Checkout {
+    /// Of the commits that the hosts' generations name, those that are not in its history.
+    pub missing_commits: BTreeSet<String>,
+    /// The fingerprint of its CA, if it has one.
+    pub ca: Option<String>,
+}
+
+impl Survey {
+    pub fn node(&self, name: &str) -> Option<&NodeState> {
+        match &self.nodes {
+            Nodes::Listed(nodes) => nodes.get(name),
+            Nodes::NoApi | Nodes::Unknown(_) => None,
+        }
+    }
+}
+
+impl Checkout {
+    /// Why applying from here could undo the generation that came from `origin`.
+    pub fn staleness(&self, origin: &Origin) -> Option<String> {
+        let by = origin.applied_by.as_deref().unwrap_or("somebody");
+        if origin.ca.is_some() && origin.ca != self.ca {
+            let holds = self.ca.as_ref().map_or("no CA", |_| "another CA");
+            return Some(format!(
+                "this checkout holds {holds}, and the host trusts the one that {by} applied; \
+                 get that kbuild.secrets from version control"
+            ));
+        }
+        let commit = origin.commit.as_ref()?;
+        self.missing_commits.contains(commit).then(|| {
+            let commit: String = commit.chars().take(12).collect();
+            format!("this checkout lacks commit {commit}, which {by} applied; pull or merge it")
+        })
+    }
+}
