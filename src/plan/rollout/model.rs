@@ -1,0 +1,185 @@
+//! What a rollout is told, and what it says. Groups and members go by their place in its lists.
+
+use crate::cluster::Role;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Stage {
+    Etcd,
+    ControlPlane,
+    Workers,
+    Others,
+}
+
+impl From<Role> for Stage {
+    fn from(role: Role) -> Self {
+        match role {
+            Role::Etcd => Self::Etcd,
+            Role::ControlPlane => Self::ControlPlane,
+            Role::Worker => Self::Workers,
+            Role::Bastion | Role::Plain => Self::Others,
+        }
+    }
+}
+
+/// A pool.
+#[derive(Clone, Copy, Debug)]
+pub struct Group {
+    pub stage: Stage,
+    pub max_unavailable: usize,
+}
+
+impl Group {
+    pub(super) fn limit(&self) -> usize {
+        self.max_unavailable.max(1)
+    }
+}
+
+/// A host, as it was found.
+#[derive(Clone, Copy, Debug)]
+pub struct Member {
+    pub group: usize,
+    pub is_etcd: bool,
+    pub condition: Condition,
+    pub cordon: Cordon,
+    /// It holds a change that an earlier run did not see through.
+    pub is_pending: bool,
+    /// `None` for a host that is not to be touched, which still counts if it is unavailable.
+    pub work: Option<Work>,
+}
+
+impl Member {
+    pub(super) fn was_left_midway(&self) -> bool {
+        self.is_pending || self.cordon == Cordon::Ours
+    }
+
+    /// The work, if there is any and the host can be reached.
+    pub(super) fn due(&self) -> Option<Work> {
+        let is_due = |work: &Work| *work != Work::default() || self.was_left_midway();
+        (self.work).filter(|work| is_due(work) && self.condition != Condition::Unreachable)
+    }
+
+    pub(super) fn is_laggard(&self) -> bool {
+        self.condition == Condition::Down && self.work.is_some() && self.due().is_none()
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Condition {
+    /// It has never been set up, so it serves nothing.
+    New,
+    Serving,
+    Down,
+    Unreachable,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Cordon {
+    None,
+    /// Left by an earlier run.
+    Ours,
+    /// Somebody else's, and not ours to lift.
+    Theirs,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Work {
+    pub impact: Impact,
+    pub drains: bool,
+    pub restarts_etcd: bool,
+    pub relabels: bool,
+}
+
+/// What a change does to the host itself.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Impact {
+    #[default]
+    None,
+    /// It goes on serving.
+    Quiet,
+    /// It is unavailable for a while.
+    Disruptive,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Step {
+    /// Answered by [`Event::Counted`].
+    CountQuorum,
+    Cordon,
+    Drain,
+    /// Makes the change and confirms it. On failure the host is left as it was.
+    Apply,
+    Relabel,
+    AwaitHealth,
+    /// Undoes a confirmed change, after which the host did not become healthy.
+    Revert,
+    Uncordon,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Command {
+    pub member: usize,
+    pub step: Step,
+}
+
+/// Each command is answered by one event.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Event {
+    Done { member: usize },
+    Failed { member: usize, why: String },
+    Counted { member: usize, quorum: Quorum },
+    /// News of a member's health, which answers no command.
+    Seen { member: usize, is_down: bool },
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Outcome {
+    /// There was nothing to do.
+    Untouched,
+    Done,
+    Unreachable,
+    Failed(String),
+    /// The rollout stopped before it was through with this member.
+    Waiting,
+    /// Its pool has too many members unavailable, namely these.
+    NoRoom { out: Vec<usize> },
+}
+
+impl Outcome {
+    pub(super) fn at_first(member: &Member) -> Self {
+        match member.work {
+            None => Self::Untouched,
+            Some(_) if member.condition == Condition::Unreachable => Self::Unreachable,
+            Some(_) if member.due().is_some() || member.is_laggard() => Self::Waiting,
+            Some(_) => Self::Untouched,
+        }
+    }
+
+    pub fn is_success(&self) -> bool {
+        matches!(self, Self::Untouched | Self::Done)
+    }
+}
+
+/// etcd's voting members, from the side of one that is to restart.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Quorum {
+    pub members: usize,
+    pub healthy_others: usize,
+    pub is_healthy: bool,
+}
+
+impl Quorum {
+    /// One or two members never have one to spare, so there a short outage is accepted if all are
+    /// healthy. Where none is healthy there is no quorum to lose, and the change may be the cure.
+    pub fn allows_restart(&self) -> Result<(), String> {
+        let Self { members, healthy_others, .. } = *self;
+        let healthy = healthy_others + usize::from(self.is_healthy);
+        let needed = members / 2 + 1;
+        if healthy_others >= needed || healthy == 0 || (members <= 2 && healthy == members) {
+            return Ok(());
+        }
+        Err(format!(
+            "etcd has no quorum to spare: it needs {needed} of its {members} members, and without \
+             this one {healthy_others} would be healthy; bring the others back first"
+        ))
+    }
+}
