@@ -1,25 +1,49 @@
-//! Who applies a config, and from which commit.
+//! Who applies a config, from which commit and with which CA, and what the checkout lacks.
 
+use std::collections::BTreeSet;
 use std::path::Path;
 use std::process::{Command, Stdio};
 
 use kbuild_agent::Origin;
+use kbuild_store::Digest;
+
+use crate::secrets::Secrets;
+
+/// What git printed, if it ran and succeeded.
+fn git(dir: &Path, args: &[&str]) -> Option<String> {
+    let mut git = Command::new("git");
+    git.current_dir(dir).arg("--no-optional-locks").args(args);
+    let output = git.stdin(Stdio::null()).output().ok()?;
+    let text = String::from_utf8_lossy(&output.stdout);
+    output.status.success().then(|| text.trim().to_owned())
+}
 
 /// Without git, or outside a repository, there is no commit.
-pub fn of_checkout(dir: &Path) -> Origin {
-    let git = |args: &[&str]| {
-        let mut git = Command::new("git");
-        git.current_dir(dir).arg("--no-optional-locks").args(args);
-        let output = git.stdin(Stdio::null()).output().ok()?;
-        let text = String::from_utf8_lossy(&output.stdout);
-        output.status.success().then(|| text.trim().to_owned())
-    };
-    let commit = git(&["rev-parse", "--verify", "HEAD"]);
-    let edits = || git(&["status", "--porcelain", "--untracked-files=no", "."]);
+pub fn of_checkout(dir: &Path, ca: Option<String>) -> Origin {
+    let commit = git(dir, &["rev-parse", "--verify", "HEAD"]);
+    let edits = || git(dir, &["status", "--porcelain", "--untracked-files=no", "."]);
     Origin {
         applied_by: Some(Origin::local_user()),
         is_dirty: commit.is_some() && edits().is_some_and(|edits| !edits.is_empty()),
         commit,
+        ca,
         ..Origin::default()
     }
+}
+
+/// Those of `commits` that are not in HEAD's history, which is all of them outside a repository.
+pub fn missing_commits(dir: &Path, commits: BTreeSet<&str>) -> BTreeSet<String> {
+    let is_held = |commit: &str| {
+        // It is a host's word, so it must not pass for an option or a ref.
+        let is_hash = commit.bytes().all(|byte| byte.is_ascii_hexdigit());
+        is_hash && git(dir, &["merge-base", "--is-ancestor", commit, "HEAD"]).is_some()
+    };
+    let missing = commits.into_iter().filter(|commit| !is_held(commit));
+    missing.map(String::from).collect()
+}
+
+/// The fingerprint of the cluster's CA, if one has been made.
+pub fn ca(secrets: &Secrets) -> Option<String> {
+    let certificate = &secrets.get(&"cert/ca".parse().ok()?)?.current().public;
+    Some(Digest::of(String::from_iter(certificate.split_whitespace()).as_bytes()).to_string())
 }

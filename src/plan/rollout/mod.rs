@@ -105,6 +105,12 @@ impl Rollout {
         next
     }
 
+    /// Whether [`Event::Seen`] could still change what starts.
+    pub fn wants_news(&self) -> bool {
+        let mut jobs = self.phases.iter().flat_map(|phase| &phase.jobs);
+        !self.is_stopped && jobs.any(|job| job.needs_room)
+    }
+
     /// One for each member, in their order.
     pub fn outcomes(&self) -> &[Outcome] {
         &self.outcomes

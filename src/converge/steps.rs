@@ -1,0 +1,154 @@
+//! What each of the rollout machine's steps means for a listed host.
+
+use std::collections::BTreeSet;
+use std::sync::OnceLock;
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail, ensure};
+use kbuild_agent::protocol::Request;
+use kbuild_agent::{Origin, Report, Status};
+
+use super::api::{Api, persist};
+use super::health::{self, Wait};
+use super::push::{CONFIRM_WITHIN, Push};
+use super::vault::Vault;
+use super::{Errand, Fleet, drain};
+use crate::plan::rollout::{Command, Condition, Cordon, Event, Impact, Member, Quorum, Step};
+use crate::plan::{Goal, HostPlan};
+
+const STARTING: Duration = Duration::from_secs(300);
+const ASKING: Duration = Duration::from_secs(60);
+/// For a host that depends on no other, whose agent has already waited for its checks.
+const ALONE: Duration = Duration::from_secs(5);
+
+/// A selected host.
+pub struct Target<'a> {
+    pub goal: &'a Goal<'a>,
+    pub plan: &'a HostPlan,
+    pub status: &'a Status,
+    pub member: Member,
+    pub applied: OnceLock<Report>,
+}
+
+impl Target<'_> {
+    fn was_serving(&self) -> bool {
+        self.member.condition == Condition::Serving
+    }
+
+    fn known_problems(&self) -> BTreeSet<&str> {
+        let before = health::problems(&self.status.health).filter(|_| self.was_serving());
+        before.map(|one| one.name.as_str()).collect()
+    }
+}
+
+pub struct Steps<'a> {
+    pub fleet: &'a Fleet<'a>,
+    pub errand: Errand,
+    pub checkout: Origin,
+    pub vault: Vault<'a>,
+}
+
+impl Steps<'_> {
+    pub fn run(&self, target: &Target, Command { member, step }: Command) -> Event {
+        let (api, Goal { pool, host, .. }) = (Api(&self.fleet.gateway), target.goal);
+        let result = match step {
+            Step::CountQuorum => match self.count(target) {
+                Ok(quorum) => return Event::Counted { member, quorum },
+                Err(error) => Err(error),
+            },
+            Step::Cordon => persist(ASKING, || api.set_cordon(&host.name, true)).context("cannot cordon it"),
+            Step::Uncordon => persist(ASKING, || api.set_cordon(&host.name, false)).context("cannot uncordon it"),
+            Step::Drain => drain::drain(api, &host.name, pool.drain_timeout.duration()),
+            Step::Relabel => {
+                let patience = if target.was_serving() { ASKING } else { STARTING };
+                persist(patience, || api.relabel(pool, &host.name)).context("cannot set its labels and taints")
+            }
+            Step::Apply => self.apply(target),
+            Step::AwaitHealth => self.await_health(target),
+            Step::Revert => self.revert(target),
+        };
+        match result {
+            Ok(()) => Event::Done { member },
+            Err(error) => Event::Failed { member, why: format!("{error:#}") },
+        }
+    }
+
+    /// An election after the last member's restart is given time to end.
+    fn count(&self, target: &Target) -> Result<Quorum> {
+        persist(ASKING / 4, || {
+            let quorum = self.fleet.gateway.quorum(target.goal.host);
+            // More likely than that all have just failed is that they cannot be asked.
+            let is_silent = target.was_serving() && quorum.members == 0;
+            ensure!(!is_silent, "no etcd member says that it is healthy any more");
+            quorum.allows_restart().map_err(anyhow::Error::msg)?;
+            Ok(quorum)
+        })
+    }
+
+    fn push<'a>(&'a self, target: &'a Target) -> Push<'a> {
+        let origin = self.fleet.origin(target.goal, &self.checkout);
+        Push { gateway: &self.fleet.gateway, goal: target.goal, origin }
+    }
+
+    fn apply(&self, target: &Target) -> Result<()> {
+        let (push, goal) = (self.push(target), target.goal);
+        let Errand::Apply { retry, is_exact } = self.errand else {
+            let current = target.status.current.as_ref().context("it has no generation")?;
+            return push.roll_back(current.number).map(drop);
+        };
+        let request = Request::Apply {
+            config: goal.config(),
+            host_config: goal.host_config(),
+            origin: push.origin.clone(),
+            inputs: goal.recorded_inputs(),
+            // The drain and the quorum check were chosen for this plan, and for no other.
+            expect: (target.plan.fingerprint).filter(|_| is_exact || target.was_serving()),
+            retry,
+            confirm_within: Some(CONFIRM_WITHIN),
+        };
+        let report = push.apply(&request, &self.vault)?;
+        for skipped in &report.skipped {
+            (self.fleet.progress).detail(&format!("{}: skipped {skipped}", goal.host.name));
+        }
+        let report = target.applied.get_or_init(|| report);
+        if target.was_serving() {
+            let checked = health::check(&report.unhealthy, &target.known_problems());
+            checked.context("the change is in place, but is not healthy")?;
+        }
+        Ok(())
+    }
+
+    fn await_health(&self, target: &Target) -> Result<()> {
+        let Target { goal, member, plan, .. } = target;
+        let impact = member.work.unwrap_or_default().impact;
+        let is_steady = target.was_serving() && !member.is_pending && member.cordon != Cordon::Ours;
+        if is_steady && impact != Impact::Disruptive {
+            return Ok(());
+        }
+        let is_runtime = |unit: &String| ["kubelet.service", "containerd.service"].contains(&&**unit);
+        self.fleet.await_health(&Wait {
+            pool: goal.pool,
+            host: goal.host,
+            known: target.known_problems(),
+            doubts_node: !is_steady || plan.restarts.iter().any(is_runtime),
+            patience: match impact {
+                _ if !goal.pool.role.is_kubernetes() => ALONE,
+                Impact::None => ASKING,
+                _ => STARTING,
+            },
+        })
+    }
+
+    fn revert(&self, target: &Target) -> Result<()> {
+        // Drift that was put right made no generation, so there is none to undo.
+        let applied = target.applied.get().filter(|report| report.is_new_generation);
+        let Some(generation) = applied.and_then(|report| report.generation) else {
+            bail!("it has no new generation to undo");
+        };
+        self.push(target).roll_back(generation).context("cannot undo the change")?;
+        let name = &target.goal.host.name;
+        let note = format!("{name} did not become healthy, so it went back to its last good generation");
+        self.fleet.progress.warn(&note);
+        Ok(())
+    }
+}

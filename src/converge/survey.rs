@@ -1,0 +1,113 @@
+//! Asking the hosts, over one connection each, and then the API and etcd. Nothing is changed.
+
+use anyhow::{Context, Result};
+use kbuild_agent::protocol::Request;
+use kbuild_agent::{Origin, Report, Status};
+use kbuild_store::{Unit, map_in_order};
+
+use super::api::Api;
+use super::gateway::Door;
+use super::{Fleet, exchange, origin};
+use crate::cluster::Host;
+use crate::plan::{Answer, Checkout, EtcdMember, Goal, Nodes, Reached, Survey};
+use crate::remote::Session;
+use crate::secrets::Secrets;
+
+impl Fleet<'_> {
+    /// What each goal's host holds, and what applying the goal would do there.
+    pub fn survey(&self, goals: &[Goal], secrets: &Secrets) -> Result<Survey> {
+        self.ask_all(goals, secrets, |session, goal, _| {
+            let request = Request::Plan {
+                config: goal.config(),
+                host_config: goal.host_config(),
+                origin: self.origin(goal, &Origin::default()),
+            };
+            exchange::report(session, &request, &goal.layers(), None)
+        })
+    }
+
+    /// Like [`Self::survey`], but the reports say what going back a generation would do.
+    pub fn survey_rollback(&self, goals: &[Goal], secrets: &Secrets) -> Result<Survey> {
+        self.ask_all(goals, secrets, |session, goal, status| {
+            let current = status.current.as_ref().context("it has never been set up")?;
+            let origin = self.origin(goal, &Origin::default());
+            exchange::roll_back(session, origin, current.number, true)
+        })
+    }
+
+    fn ask_all(
+        &self,
+        goals: &[Goal],
+        secrets: &Secrets,
+        ask: impl Fn(&mut Session, &Goal, &Status) -> Result<Report> + Sync,
+    ) -> Result<Survey> {
+        let task = (self.progress).task("Comparing hosts", goals.len() as u64, Unit::Items);
+        let visit = |goal: &Goal| {
+            let answer = self.visit(goal.host, |session, status| ask(session, goal, status));
+            task.advance(1);
+            anyhow::Ok((goal.host.name.clone(), answer))
+        };
+        // These threads wait on the network, so their number has nothing to do with the cores'.
+        let threads = self.parallelism.min(goals.len()).max(1);
+        let pool = rayon::ThreadPoolBuilder::new().num_threads(threads).build()?;
+        let answers = pool.install(|| map_in_order(goals, visit))?;
+        let mut survey = Survey { hosts: answers.into_iter().collect(), ..Survey::default() };
+
+        let statuses = survey.hosts.values().filter_map(status_in);
+        let commits = statuses.filter_map(|status| status.current.as_ref()?.origin.commit.as_deref());
+        survey.checkout = Checkout {
+            missing_commits: origin::missing_commits(&self.places.dir, commits.collect()),
+            ca: origin::ca(secrets),
+        };
+        if goals.iter().any(|goal| goal.pool.role.is_kubernetes()) {
+            self.ask_servers(&mut survey);
+        }
+        Ok(survey)
+    }
+
+    fn visit(&self, host: &Host, ask: impl Fn(&mut Session, &Status) -> Result<Report>) -> Answer {
+        let text = |error: anyhow::Error| format!("{error:#}");
+        let mut session = match self.gateway.remote.connect(host).map_err(text) {
+            Ok(session) => session,
+            Err(why) => {
+                self.gateway.keep(host, Door::Barred(why.clone()));
+                return Answer::Unreachable(why);
+            }
+        };
+        let status = match exchange::status(&mut session) {
+            Ok(status) => status,
+            Err(error) => return Answer::Failed(text(error)),
+        };
+        let report = ask(&mut session, &status).map_err(text);
+        let door = match status.current {
+            Some(_) => Door::Open(session),
+            None => Door::Barred("it is not set up yet".into()),
+        };
+        self.gateway.keep(host, door);
+        Answer::Reached(Box::new(Reached { status, report }))
+    }
+
+    fn ask_servers(&self, survey: &mut Survey) {
+        let is_new = |host: &&Host| {
+            let status = survey.hosts.get(&host.name).and_then(status_in);
+            status.is_some_and(|status| status.current.is_none())
+        };
+        if !self.gateway.api_hosts.iter().all(is_new) {
+            survey.nodes = match Api(&self.gateway).nodes() {
+                Ok(nodes) => Nodes::Listed(nodes),
+                Err(error) => Nodes::Unknown(format!("{error:#}")),
+            };
+        }
+        let mut members = self.gateway.etcd_hosts.iter();
+        let status = members.find_map(|host| self.gateway.check_etcd(host).ok());
+        let members = status.into_iter().flat_map(|status| status.members);
+        survey.etcd_members = members.map(|member| EtcdMember { name: member.name }).collect();
+    }
+}
+
+pub(super) fn status_in(answer: &Answer) -> Option<&Status> {
+    match answer {
+        Answer::Reached(reached) => Some(&reached.status),
+        Answer::Failed(_) | Answer::Unreachable(_) => None,
+    }
+}
