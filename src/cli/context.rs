@@ -49,6 +49,11 @@ impl Context {
         &*self.reporter
     }
 
+    /// For bars of a command's own, which warnings then do not tear.
+    pub fn bars(&self) -> &indicatif::MultiProgress {
+        self.reporter.bars()
+    }
+
     pub fn graph(&self) -> Result<Graph> {
         let root = store_root()?;
         Ok(Graph::new(Store::open(&root)?, self.reporter.clone()))

@@ -15,6 +15,7 @@ mod progress;
 mod project;
 mod reapply;
 mod rollback;
+mod rollout;
 mod secret;
 mod show;
 mod ssh;

@@ -19,6 +19,10 @@ impl Reporter {
             is_verbose,
         }
     }
+
+    pub fn bars(&self) -> &MultiProgress {
+        &self.bars
+    }
 }
 
 impl Progress for Reporter {

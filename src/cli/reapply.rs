@@ -1,41 +1,65 @@
-use std::io::{self, IsTerminal};
+//! `kbuild reapply`
 
-use anyhow::{Result, bail};
+use std::io::Read;
+use std::path::{Path, PathBuf};
 
-use super::plan::{Reach, describe, finish, goals};
+use anyhow::Result;
+
+use super::plan::Reach;
 use super::project::Project;
-use super::{Context, output};
-use crate::plan::{Plan, Selection};
+use super::{Context, Exit, rollout};
+use crate::converge::Errand;
+use crate::plan::{PlanFile, Selection};
 
-/// Bring every host to its pool's config, over ssh
-#[derive(clap::Args)]
+const PLAN_SIZE_LIMIT: u64 = 256 << 20;
+
+/// Bring the hosts to what the spec says, over ssh, a few at a time
+#[derive(clap::Args, Default)]
 pub struct Args {
+    /// Do exactly what `plan --out` saved there, or refuse
+    #[arg(value_name = "PLANFILE", conflicts_with_all = ["pools", "hosts"])]
+    plan_file: Option<PathBuf>,
+    #[command(flatten)]
+    selection: Selection,
+    /// Apply even from a checkout that lacks a host's commit or CA
+    #[arg(long)]
+    force: bool,
+    /// Apply even a config that has failed on a host before
+    #[arg(long)]
+    retry: bool,
     #[command(flatten)]
     reach: Reach,
 }
 
 pub fn run(context: &Context, args: &Args) -> Result<()> {
     let project = Project::load(context)?;
+    let reviewed = args.plan_file.as_deref().map(read_plan).transpose()?;
+    let selection = reviewed.as_ref().map_or(&args.selection, |file| &file.selection);
+    rollout::check_selection(&args.selection, &project)?;
     let fleet = args.reach.fleet(context, &project)?;
-    let can_ask = io::stdin().is_terminal() && io::stderr().is_terminal();
-    let (goals, secrets) = goals(&project, &Selection::default())?;
-    if can_ask && !context.globals.yes {
-        let plan = Plan::new(&project.cluster, &goals, &fleet.survey(&goals, &secrets)?);
-        if plan.has_changes() {
-            output::note(&describe(context, &plan, "to change"));
-            confirm()?;
-        }
+    let comparison = fleet.compare(selection)?;
+    if let Some(reviewed) = &reviewed {
+        reviewed.check(&project.cluster, &comparison.goals, &comparison.plan)?;
     }
-    let done = Plan::new(&project.cluster, &goals, &fleet.apply(&goals)?);
-    finish(context, &done, "changed", None)
+    let refusals = comparison.refusals(args.force, args.retry);
+    if !refusals.is_empty() {
+        return rollout::report(context, comparison.plan, refusals, "changed");
+    }
+    let is_exact = reviewed.is_some();
+    if !is_exact {
+        rollout::confirm(context, &comparison, "to change")?;
+    }
+    let comparison = fleet.issue(comparison, selection, args.force)?;
+    let errand = Errand::Apply { retry: args.retry, is_exact };
+    let unfinished = fleet.carry_out(errand, &comparison, &mut rollout::Meter::new(context));
+    rollout::report(context, comparison.plan, unfinished, "changed")
 }
 
-fn confirm() -> Result<()> {
-    output::note("Apply these changes? [y/N]");
-    let mut answer = String::new();
-    io::stdin().read_line(&mut answer)?;
-    match answer.trim().to_lowercase().as_str() {
-        "y" | "yes" => Ok(()),
-        _ => bail!("cancelled; nothing was changed"),
-    }
+fn read_plan(path: &Path) -> Result<PlanFile, Exit> {
+    let read = || {
+        let mut bytes = Vec::new();
+        std::fs::File::open(path)?.take(PLAN_SIZE_LIMIT).read_to_end(&mut bytes)?;
+        PlanFile::parse(&bytes)
+    };
+    read().map_err(|error| Exit::WrongCall(format!("cannot use {}: {error:#}", path.display())))
 }

@@ -9,7 +9,7 @@ use super::api::{Api, cordon_of};
 use super::steps::{Steps, Target};
 use super::survey::status_in;
 use super::vault::Vault;
-use super::{Errand, Fleet, origin};
+use super::{Comparison, Errand, Fleet, origin};
 use crate::cluster::{Host, Name, Pool};
 use crate::plan::rollout::{Command, Condition, Cordon, Event, Group, Impact, Member, Outcome, Rollout, Step, Work};
 use crate::plan::{Action, Goal, HostPlan, Plan, Survey, some_of};
@@ -34,15 +34,14 @@ struct Seat<'a> {
 }
 
 impl Fleet<'_> {
-    /// `plan` has a host for each of `goals`. Those that it gives an error for are skipped.
+    /// Hosts that the plan gives an error for are skipped, and are not among those returned.
     pub fn carry_out(
         &self,
         errand: Errand,
-        goals: &[Goal],
-        survey: &Survey,
-        plan: &Plan,
+        comparison: &Comparison,
         watcher: &mut dyn Watcher,
     ) -> Vec<Unfinished> {
+        let Comparison { goals, survey, plan } = comparison;
         let (groups, seats) = self.seat(errand, goals, survey, plan);
         let members = seats.iter().map(|seat| seat.member).collect();
         let mut rollout = Rollout::new(groups, members, self.parallelism);
@@ -54,7 +53,9 @@ impl Fleet<'_> {
         }
         counts.into_iter().for_each(|(pool, hosts)| watcher.pool(pool, hosts));
 
-        let layers = goals.iter().flat_map(Goal::layers);
+        let targets = seats.iter().filter_map(|seat| seat.target.as_ref());
+ let changing = targets.filter(|target| target.plan.needs_apply);
+ let layers = changing.flat_map(|target| target.goal.layers());
         let steps = Steps {
             fleet: self,
             errand,
@@ -181,11 +182,20 @@ pub struct Unfinished {
 }
 
 impl Unfinished {
+    pub(super) fn failed(host: &Name, why: String) -> Self {
+        Self { host: host.clone(), why, is_waiting: false }
+    }
+
+    pub(super) fn waiting(host: &Name) -> Self {
+        let why = "the rollout stopped before it was through with this host".into();
+        Self { is_waiting: true, ..Self::failed(host, why) }
+    }
+
     fn of(seat: &Seat, outcome: &Outcome, seats: &[Seat]) -> Option<Self> {
         let why = match outcome {
             Outcome::Untouched | Outcome::Done | Outcome::Unreachable => return None,
             Outcome::Failed(why) => why.clone(),
-            Outcome::Waiting => "the rollout stopped before it was through with this host".into(),
+            Outcome::Waiting => return Some(Self::waiting(&seat.host.name)),
             Outcome::NoRoom { out } => {
                 let names = some_of(out.iter().map(|&id| seats[id].host.name.as_str()), 10);
                 let pool = &seat.pool.name;
@@ -195,6 +205,6 @@ impl Unfinished {
                 )
             }
         };
-        Some(Self { host: seat.host.name.clone(), why, is_waiting: *outcome == Outcome::Waiting })
+        Some(Self::failed(&seat.host.name, why))
     }
 }

@@ -1,31 +1,59 @@
-//! Asks the hosts what they need, and brings them to it. A host that fails does not stop the others.
+//! Asks the hosts what they need, and carries a plan out through [`crate::plan::rollout`].
+//!
+//! [`survey`] asks; [`guard`] refuses what must not start; [`drive`] runs the machine, whose
+//! [`steps`] are made of [`push`], [`drain`] and [`health`]. The API and etcd are reached through
+//! the agents on their own hosts, by the [`gateway`].
 
+mod api;
+mod drain;
+mod drive;
+mod exchange;
+mod gateway;
+mod guard;
+mod health;
 mod origin;
+mod push;
+mod rollback;
+mod steps;
+mod survey;
+mod vault;
 
-use std::path::Path;
-
-use anyhow::{Result, bail};
+use anyhow::Result;
 use kbuild_agent::Origin;
-use kbuild_agent::protocol::{Request, Response};
-use kbuild_store::{Progress, Unit, map_in_order};
+use kbuild_store::Progress;
+
+pub use drive::{Unfinished, Watcher};
 
 use crate::cluster::Cluster;
-use crate::plan::{Answer, Goal, Reached, Survey};
-use crate::remote::{Places, Remote, Session};
+use crate::plan::{Goal, Plan, Selection, Survey};
+use crate::remote::{Places, Remote};
 use crate::secrets::Secrets;
+use gateway::Gateway;
 
 pub struct Fleet<'a> {
     cluster: &'a Cluster,
-    dir: &'a Path,
-    remote: Remote<'a>,
+    places: &'a Places,
+    gateway: Gateway<'a>,
     parallelism: usize,
     progress: &'a dyn Progress,
 }
 
-#[derive(Clone, Copy)]
-enum Errand {
-    Plan,
-    Apply,
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Errand {
+    Apply {
+        /// Also what has failed on a host before.
+        retry: bool,
+        /// Even a new or unhealthy host must be just as the plan found it.
+        is_exact: bool,
+    },
+    RollBack,
+}
+
+/// A plan with what it was made from. It has a host for each goal, in their order.
+pub struct Comparison<'a> {
+    pub goals: Vec<Goal<'a>>,
+    pub survey: Survey,
+    pub plan: Plan,
 }
 
 impl<'a> Fleet<'a> {
@@ -38,87 +66,31 @@ impl<'a> Fleet<'a> {
         let remote = Remote::new(cluster, places)?;
         Ok(Self {
             cluster,
-            dir: &places.dir,
+            places,
             parallelism: parallelism.unwrap_or(remote.parallelism()),
-            remote,
+            gateway: Gateway::new(cluster, remote),
             progress,
         })
     }
 
-    pub fn survey(&self, goals: &[Goal], _: &Secrets) -> Result<Survey> {
-        self.visit(Errand::Plan, goals)
+    /// What the selected hosts need. Takes no key and changes nothing.
+    pub fn compare(&self, selection: &Selection) -> Result<Comparison<'a>> {
+        let secrets = self.secrets()?;
+        let goals = Goal::all(self.cluster, &secrets, selection)?;
+        let survey = self.survey(&goals, &secrets)?;
+        let plan = Plan::new(self.cluster, &goals, &survey);
+        Ok(Comparison { goals, survey, plan })
     }
 
-    /// Applies to every host, with one connection each, and says what was done.
-    pub fn apply(&self, goals: &[Goal]) -> Result<Survey> {
-        self.visit(Errand::Apply, goals)
+    fn secrets(&self) -> Result<Secrets> {
+        Secrets::read(&self.places.secrets, &self.cluster.name)
     }
 
-    fn visit(&self, errand: Errand, goals: &[Goal]) -> Result<Survey> {
-        let (label, checkout) = match errand {
-            Errand::Plan => ("Comparing hosts", Origin::default()),
-            Errand::Apply => ("Applying to hosts", origin::of_checkout(self.dir)),
-        };
-        let task = self.progress.task(label, goals.len() as u64, Unit::Items);
-        let visit = |goal: &Goal| {
-            let origin = Origin {
-                cluster: Some(self.cluster.name.to_string()),
-                pool: Some(goal.pool.name.to_string()),
-                ..checkout.clone()
-            };
-            let answer = match self.remote.connect(goal.host) {
-                Ok(mut session) => ask(&mut session, errand, goal, origin)
-                    .unwrap_or_else(|error| Answer::Failed(format!("{error:#}"))),
-                Err(error) => Answer::Unreachable(format!("{error:#}")),
-            };
-            task.advance(1);
-            anyhow::Ok((goal.host.name.clone(), answer))
-        };
-        // These threads wait on the network, so their number has nothing to do with the cores'.
-        let threads = self.parallelism.min(goals.len()).max(1);
-        let pool = rayon::ThreadPoolBuilder::new()
-            .num_threads(threads)
-            .build()?;
-        let hosts = pool.install(|| map_in_order(goals, visit))?;
-        Ok(Survey {
-            hosts: hosts.into_iter().collect(),
-            ..Survey::default()
-        })
-    }
-}
-
-/// The tarballs travel only to a host that does not have them.
-fn ask(session: &mut Session, errand: Errand, goal: &Goal, origin: Origin) -> Result<Answer> {
-    let (config, host_config) = (goal.config(), goal.host_config());
-    let request = match errand {
-        Errand::Plan => Request::Plan {
-            config,
-            host_config,
-            origin,
-        },
-        Errand::Apply => Request::Apply {
-            config,
-            host_config,
-            origin,
-            inputs: goal.inputs(),
-            expect: None,
-            retry: false,
-            confirm_within: None,
-        },
-    };
-    let mut response = session.ask(&request, &[])?;
-    if matches!(response, Response::ConfigNeeded { .. }) {
-        for layer in goal.layers() {
-            let size = layer.tarball.len() as u64;
-            session.ask(&Request::Config { size }, &layer.tarball)?;
+    fn origin(&self, goal: &Goal, checkout: &Origin) -> Origin {
+        Origin {
+            cluster: Some(self.cluster.name.to_string()),
+            pool: Some(goal.pool.name.to_string()),
+            ..checkout.clone()
         }
-        response = session.ask(&request, &[])?;
-    }
-    match (response, session.ask(&Request::Status, &[])?) {
-        (Response::Report(report), Response::Status(status)) => {
-            let (status, report) = (*status, Ok(*report));
-            Ok(Answer::Reached(Box::new(Reached { status, report })))
-        }
-        _ => bail!("the agent's answer does not fit the request"),
     }
 }

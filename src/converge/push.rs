@@ -30,8 +30,8 @@ impl Push<'_> {
     }
 
     pub fn apply(&self, request: &Request, vault: &Vault) -> Result<Report> {
-        let mut first = self.connect()?;
-        let report = match exchange::report(&mut first, request, &self.goal.layers(), Some(vault)) {
+        let (mut first, layers) = (self.connect()?, Vec::from_iter(self.goal.layers()));
+        let report = match exchange::report(&mut first, request, &layers, Some(vault)) {
             Ok(report) => report,
             // An agent that still answers has refused, and so changed nothing.
             Err(error) if exchange::status(&mut first).is_ok() => return Err(error),

@@ -100,7 +100,7 @@ impl Steps<'_> {
             config: goal.config(),
             host_config: goal.host_config(),
             origin: push.origin.clone(),
-            inputs: goal.recorded_inputs(),
+            inputs: goal.inputs(),
             // The drain and the quorum check were chosen for this plan, and for no other.
             expect: (target.plan.fingerprint).filter(|_| is_exact || target.was_serving()),
             retry,

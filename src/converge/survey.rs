@@ -22,12 +22,12 @@ impl Fleet<'_> {
                 host_config: goal.host_config(),
                 origin: self.origin(goal, &Origin::default()),
             };
-            exchange::report(session, &request, &goal.layers(), None)
+            exchange::report(session, &request, &Vec::from_iter(goal.layers()), None)
         })
     }
 
     /// Like [`Self::survey`], but the reports say what going back a generation would do.
-    pub fn survey_rollback(&self, goals: &[Goal], secrets: &Secrets) -> Result<Survey> {
+    pub(super) fn survey_rollback(&self, goals: &[Goal], secrets: &Secrets) -> Result<Survey> {
         self.ask_all(goals, secrets, |session, goal, status| {
             let current = status.current.as_ref().context("it has never been set up")?;
             let origin = self.origin(goal, &Origin::default());

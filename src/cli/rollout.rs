@@ -1,0 +1,137 @@
+//! What `reapply` and `rollback` share: the question before, the progress, and the report after.
+
+use std::collections::BTreeMap;
+use std::io::{self, IsTerminal};
+use std::time::Duration;
+
+use anyhow::{Result, bail};
+use indicatif::{MultiProgress, ProgressBar, ProgressFinish, ProgressStyle};
+
+use super::project::Project;
+use super::{Context, Exit, output};
+use crate::cluster::Name;
+use crate::converge::{Comparison, Unfinished, Watcher};
+use crate::plan::rollout::{Outcome, Step};
+use crate::plan::{Plan, Selection, printable, some_of};
+
+pub fn check_selection(selection: &Selection, project: &Project) -> Result<(), Exit> {
+    let checked = selection.check(&[&project.cluster]);
+    checked.map_err(|invalid| Exit::WrongCall(invalid.to_string()))
+}
+
+/// Asks only on a terminal.
+pub fn confirm(context: &Context, comparison: &Comparison, changing: &str) -> Result<()> {
+    let can_ask = io::stdin().is_terminal() && io::stderr().is_terminal();
+    if !can_ask || context.globals.yes || !comparison.has_work() {
+        return Ok(());
+    }
+    output::note(&comparison.plan.describe(changing, context.globals.verbose > 0));
+    output::note("Apply these changes? [y/N]");
+    let mut answer = String::new();
+    io::stdin().read_line(&mut answer)?;
+    match answer.trim().to_lowercase().as_str() {
+        "y" | "yes" => Ok(()),
+        _ => bail!("cancelled; nothing was changed"),
+    }
+}
+
+/// Ends as a failure unless every host is as planned.
+pub fn report(context: &Context, mut plan: Plan, unfinished: Vec<Unfinished>, changed: &str) -> Result<()> {
+    let unfinished = BTreeMap::from_iter(unfinished.iter().map(|one| (&one.host, one)));
+    for host in &mut plan.hosts {
+        match unfinished.get(&host.name) {
+            Some(one) => host.error = Some(one.why.clone()),
+            None => (host.stale, host.failed_before) = (None, None),
+        }
+    }
+    let printed = context.globals.json.then(|| output::json(&plan));
+    let is_waiting = |name: &Name| unfinished.get(name).is_some_and(|one| one.is_waiting);
+    let waiting = Vec::from_iter(plan.hosts.extract_if(.., |host| is_waiting(&host.name)));
+    let printed = printed.unwrap_or_else(|| output::line(&plan.describe(changed, context.globals.verbose > 0)));
+    plan.warnings.iter().for_each(|warning| output::warning(&printable(warning)));
+    let mut has_failed = !waiting.is_empty();
+    for host in &plan.hosts {
+        if let Some(error) = &host.error {
+            let lines = Vec::from_iter(error.lines().map(printable));
+            output::error(&format!("{}: {}", host.name, lines.join("\n  ")));
+            has_failed = true;
+        }
+    }
+    if !waiting.is_empty() {
+        let names = some_of(waiting.iter().map(|host| host.name.as_str()), 10);
+        output::note(&format!("Still to do: {names}. Mend the cause, and run this again to go on."));
+    }
+    // A reader that has gone must not turn a failure into success.
+    if has_failed { Err(Exit::Failed.into()) } else { printed }
+}
+
+/// A bar for each pool on a terminal, and a line for each step elsewhere.
+pub struct Meter<'a> {
+    bars: &'a MultiProgress,
+    pools: BTreeMap<Name, PoolMeter>,
+}
+
+struct PoolMeter {
+    bar: ProgressBar,
+    doing: BTreeMap<Name, &'static str>,
+}
+
+impl<'a> Meter<'a> {
+    pub fn new(context: &'a Context) -> Self {
+        Self { bars: context.bars(), pools: BTreeMap::new() }
+    }
+
+    /// `doing` is absent once the host has no step under way.
+    fn show(&mut self, pool: &Name, host: &Name, doing: Option<&'static str>, word: Option<&str>) {
+        let Some(PoolMeter { bar, doing: all }) = self.pools.get_mut(pool) else {
+            return;
+        };
+        all.remove(host);
+        all.extend(doing.map(|doing| (host.clone(), doing)));
+        let all = Vec::from_iter(all.iter().map(|(host, doing)| format!("{host}: {doing}")));
+        bar.set_message(some_of(all.iter().map(String::as_str), 2));
+        if let Some(word) = word.filter(|_| self.bars.is_hidden()) {
+            let (done, total) = (bar.position(), bar.length().unwrap_or(0));
+            output::note(&format!("{pool} [{done}/{total}] {host}: {word}"));
+        }
+    }
+}
+
+impl Watcher for Meter<'_> {
+    fn pool(&mut self, pool: &Name, hosts: usize) {
+        let style = ProgressStyle::with_template("{spinner} {prefix:16} [{bar:24}] {pos}/{len} {wide_msg}");
+        let bar = ProgressBar::new(hosts as u64)
+            .with_style(style.expect("the template is valid").progress_chars("=> "))
+            .with_prefix(pool.to_string())
+            .with_finish(ProgressFinish::AndClear);
+        let bar = self.bars.add(bar);
+        bar.enable_steady_tick(Duration::from_millis(100));
+        self.pools.insert(pool.clone(), PoolMeter { bar, doing: BTreeMap::new() });
+    }
+
+    fn step(&mut self, pool: &Name, host: &Name, step: Step) {
+        let doing = Some(match step {
+            Step::CountQuorum => "checking etcd's quorum",
+            Step::Cordon => "cordoning",
+            Step::Drain => "draining",
+            Step::Apply => "applying",
+            Step::Relabel => "setting labels and taints",
+            Step::AwaitHealth => "checking health",
+            Step::Revert => "going back",
+            Step::Uncordon => "uncordoning",
+        });
+        self.show(pool, host, doing, doing);
+    }
+
+    fn outcome(&mut self, pool: &Name, host: &Name, outcome: &Outcome) {
+        let word = match outcome {
+            Outcome::Done => Some("done"),
+            Outcome::Failed(_) => Some("failed"),
+            _ => None,
+        };
+        if let Some(meter) = self.pools.get(pool).filter(|_| *outcome == Outcome::Done) {
+            meter.bar.inc(1);
+        }
+        self.show(pool, host, None, word);
+    }
+}

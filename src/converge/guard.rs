@@ -1,0 +1,87 @@
+//! What is settled before any host is changed: refusals, and then the issuing of certificates.
+
+use anyhow::{Result, bail, ensure};
+use time::OffsetDateTime;
+
+use super::survey::status_in;
+use super::{Comparison, Fleet, Unfinished};
+use crate::cluster::Name;
+use crate::pki;
+use crate::plan::{Goal, HostPlan, Selection};
+
+impl Comparison<'_> {
+    /// Empty if the rollout may start. Otherwise it has every host with something to do.
+    pub fn refusals(&self, force: bool, retry: bool) -> Vec<Unfinished> {
+        let refusal = |goal: &Goal, host: &HostPlan| {
+            let stale = host.stale.as_ref().filter(|_| !force);
+            let failed = host.failed_before.as_ref().filter(|_| !retry);
+            (stale.map(|why| format!("{why}, or pass --force")))
+                .or_else(|| goal.obstacle().filter(|_| host.error.is_none()))
+                .or(failed.map(|why| format!("this config failed here before: {why}; change it, or pass --retry")))
+        };
+        let pairs = self.goals.iter().zip(&self.plan.hosts);
+        let hosts = pairs.filter_map(|(goal, host)| match refusal(goal, host) {
+            Some(why) => Some(Unfinished::failed(&host.name, why)),
+            None => host.is_pending().then(|| Unfinished::waiting(&host.name)),
+        });
+        let mut hosts = Vec::from_iter(hosts);
+        if !self.has_work() || hosts.iter().all(|host| host.is_waiting) {
+            hosts.clear();
+        }
+        hosts
+    }
+
+    pub fn has_work(&self) -> bool {
+        self.plan.hosts.iter().any(HostPlan::is_pending)
+    }
+
+    fn awaits_issuing(&self) -> bool {
+        let mut pairs = self.goals.iter().zip(&self.plan.hosts);
+        pairs.any(|(goal, host)| host.error.is_none() && goal.awaits_issuing())
+    }
+}
+
+impl<'a> Fleet<'a> {
+    /// Issues what the hosts lack, and compares again with that in place of the placeholders.
+    pub fn issue(&self, before: Comparison<'a>, selection: &Selection, force: bool) -> Result<Comparison<'a>> {
+        if !before.awaits_issuing() {
+            return Ok(before);
+        }
+        if before.survey.checkout.ca.is_none() && !force {
+            match selection.is_everything() {
+                true => self.check_cluster_is_new(&before)?,
+                false => self.check_cluster_is_new(&self.compare(&Selection::default())?)?,
+            }
+        }
+        let (wanted, access) = (pki::wanted(self.cluster)?, self.places.access(self.cluster));
+        pki::issue(&wanted, access, OffsetDateTime::now_utc(), self.progress)?;
+        let after = self.compare(selection)?;
+        ensure!(!after.awaits_issuing(), "the secrets changed during this run; run it again");
+        for (then, now) in before.plan.hosts.iter().zip(&after.plan.hosts) {
+            let has_grown = now.action > then.action || (now.drains && !then.drains);
+            let has_grown = now.is_pending() && (has_grown || then.error.is_some());
+            ensure!(!has_grown, "{} changed during this run; run it again", now.name);
+        }
+        Ok(after)
+    }
+
+    /// A lost `kbuild.secrets` looks just like a new cluster's, but for what the hosts say.
+    fn check_cluster_is_new(&self, all: &Comparison) -> Result<()> {
+        let status = |name: &Name| all.survey.hosts.get(name).and_then(status_in);
+        let has_ca = |name: &&Name| {
+            let current = status(name).and_then(|status| status.current.as_ref());
+            current.is_some_and(|current| current.origin.ca.is_some())
+        };
+        let remedy = "get kbuild.secrets from version control, or pass --force to make a new CA";
+        if let Some(name) = all.survey.hosts.keys().find(has_ca) {
+            bail!("this checkout holds no CA, but {name} trusts one; {remedy}");
+        }
+        let servers = &self.gateway.api_hosts;
+        ensure!(
+            servers.is_empty() || servers.iter().any(|host| status(&host.name).is_some()),
+            "this checkout holds no CA, and no control-plane host can be asked whether it has one; \
+             `kbuild plan` says why. Bring one up, {remedy}"
+        );
+        Ok(())
+    }
+}
