@@ -30,7 +30,7 @@ pub struct Args {
     reach: Reach,
 }
 
-#[derive(clap::Args)]
+#[derive(clap::Args, Default)]
 pub struct Reach {
     /// How many hosts to talk to at once [default: 32, or 8 through a bastion]
     #[arg(long, value_name = "N")]

@@ -34,7 +34,9 @@ pub struct Args {
 pub fn run(context: &Context, args: &Args) -> Result<()> {
     let project = Project::load(context)?;
     let reviewed = args.plan_file.as_deref().map(read_plan).transpose()?;
-    let selection = reviewed.as_ref().map_or(&args.selection, |file| &file.selection);
+    let selection = reviewed
+        .as_ref()
+        .map_or(&args.selection, |file| &file.selection);
     rollout::check_selection(&args.selection, &project)?;
     let fleet = args.reach.fleet(context, &project)?;
     let comparison = fleet.compare(selection)?;
@@ -50,7 +52,10 @@ pub fn run(context: &Context, args: &Args) -> Result<()> {
         rollout::confirm(context, &comparison, "to change")?;
     }
     let comparison = fleet.issue(comparison, selection, args.force)?;
-    let errand = Errand::Apply { retry: args.retry, is_exact };
+    let errand = Errand::Apply {
+        retry: args.retry,
+        is_exact,
+    };
     let unfinished = fleet.carry_out(errand, &comparison, &mut rollout::Meter::new(context));
     rollout::report(context, comparison.plan, unfinished, "changed")
 }
@@ -58,7 +63,9 @@ pub fn run(context: &Context, args: &Args) -> Result<()> {
 fn read_plan(path: &Path) -> Result<PlanFile, Exit> {
     let read = || {
         let mut bytes = Vec::new();
-        std::fs::File::open(path)?.take(PLAN_SIZE_LIMIT).read_to_end(&mut bytes)?;
+        std::fs::File::open(path)?
+            .take(PLAN_SIZE_LIMIT)
+            .read_to_end(&mut bytes)?;
         PlanFile::parse(&bytes)
     };
     read().map_err(|error| Exit::WrongCall(format!("cannot use {}: {error:#}", path.display())))

@@ -23,6 +23,10 @@ pub fn run(context: &Context, args: &Args) -> Result<()> {
     let fleet = args.reach.fleet(context, &project)?;
     let comparison = fleet.compare_with_previous(&args.selection)?;
     rollout::confirm(context, &comparison, "to go back")?;
-    let unfinished = fleet.carry_out(Errand::RollBack, &comparison, &mut rollout::Meter::new(context));
+    let unfinished = fleet.carry_out(
+        Errand::RollBack,
+        &comparison,
+        &mut rollout::Meter::new(context),
+    );
     rollout::report(context, comparison.plan, unfinished, "went back")
 }

@@ -7,6 +7,7 @@ use std::time::Duration;
 use anyhow::{Result, bail};
 use indicatif::{MultiProgress, ProgressBar, ProgressFinish, ProgressStyle};
 
+use super::plan::describe;
 use super::project::Project;
 use super::{Context, Exit, output};
 use crate::cluster::Name;
@@ -25,7 +26,7 @@ pub fn confirm(context: &Context, comparison: &Comparison, changing: &str) -> Re
     if !can_ask || context.globals.yes || !comparison.has_work() {
         return Ok(());
     }
-    output::note(&comparison.plan.describe(changing, context.globals.verbose > 0));
+    output::note(&describe(context, &comparison.plan, changing));
     output::note("Apply these changes? [y/N]");
     let mut answer = String::new();
     io::stdin().read_line(&mut answer)?;
@@ -36,7 +37,12 @@ pub fn confirm(context: &Context, comparison: &Comparison, changing: &str) -> Re
 }
 
 /// Ends as a failure unless every host is as planned.
-pub fn report(context: &Context, mut plan: Plan, unfinished: Vec<Unfinished>, changed: &str) -> Result<()> {
+pub fn report(
+    context: &Context,
+    mut plan: Plan,
+    unfinished: Vec<Unfinished>,
+    changed: &str,
+) -> Result<()> {
     let unfinished = BTreeMap::from_iter(unfinished.iter().map(|one| (&one.host, one)));
     for host in &mut plan.hosts {
         match unfinished.get(&host.name) {
@@ -47,22 +53,22 @@ pub fn report(context: &Context, mut plan: Plan, unfinished: Vec<Unfinished>, ch
     let printed = context.globals.json.then(|| output::json(&plan));
     let is_waiting = |name: &Name| unfinished.get(name).is_some_and(|one| one.is_waiting);
     let waiting = Vec::from_iter(plan.hosts.extract_if(.., |host| is_waiting(&host.name)));
-    let printed = printed.unwrap_or_else(|| output::line(&plan.describe(changed, context.globals.verbose > 0)));
-    plan.warnings.iter().for_each(|warning| output::warning(&printable(warning)));
-    let mut has_failed = !waiting.is_empty();
-    for host in &plan.hosts {
-        if let Some(error) = &host.error {
-            let lines = Vec::from_iter(error.lines().map(printable));
-            output::error(&format!("{}: {}", host.name, lines.join("\n  ")));
-            has_failed = true;
-        }
-    }
+    let printed = printed.unwrap_or_else(|| output::line(&describe(context, &plan, changed)));
+    plan.warnings
+        .iter()
+        .for_each(|warning| output::warning(&printable(warning)));
+    let errors = plan.hosts.iter();
+    let failure =
+        super::plan::report(errors.filter_map(|host| Some((&*host.name, host.error.as_deref()?))));
     if !waiting.is_empty() {
         let names = some_of(waiting.iter().map(|host| host.name.as_str()), 10);
-        output::note(&format!("Still to do: {names}. Mend the cause, and run this again to go on."));
+        output::note(&format!(
+            "Still to do: {names}. Mend the cause, and run this again to go on."
+        ));
     }
     // A reader that has gone must not turn a failure into success.
-    if has_failed { Err(Exit::Failed.into()) } else { printed }
+    let failure = failure.or(waiting.first().map(|_| Exit::Failed));
+    failure.map_or(printed, |exit| Err(exit.into()))
 }
 
 /// A bar for each pool on a terminal, and a line for each step elsewhere.
@@ -78,7 +84,10 @@ struct PoolMeter {
 
 impl<'a> Meter<'a> {
     pub fn new(context: &'a Context) -> Self {
-        Self { bars: context.bars(), pools: BTreeMap::new() }
+        Self {
+            bars: context.bars(),
+            pools: BTreeMap::new(),
+        }
     }
 
     /// `doing` is absent once the host has no step under way.
@@ -99,14 +108,21 @@ impl<'a> Meter<'a> {
 
 impl Watcher for Meter<'_> {
     fn pool(&mut self, pool: &Name, hosts: usize) {
-        let style = ProgressStyle::with_template("{spinner} {prefix:16} [{bar:24}] {pos}/{len} {wide_msg}");
+        let style =
+            ProgressStyle::with_template("{spinner} {prefix:16} [{bar:24}] {pos}/{len} {wide_msg}");
         let bar = ProgressBar::new(hosts as u64)
             .with_style(style.expect("the template is valid").progress_chars("=> "))
             .with_prefix(pool.to_string())
             .with_finish(ProgressFinish::AndClear);
         let bar = self.bars.add(bar);
         bar.enable_steady_tick(Duration::from_millis(100));
-        self.pools.insert(pool.clone(), PoolMeter { bar, doing: BTreeMap::new() });
+        self.pools.insert(
+            pool.clone(),
+            PoolMeter {
+                bar,
+                doing: BTreeMap::new(),
+            },
+        );
     }
 
     fn step(&mut self, pool: &Name, host: &Name, step: Step) {

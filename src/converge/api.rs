@@ -56,11 +56,19 @@ pub fn persist<T>(patience: Duration, mut attempt: impl FnMut() -> Result<T>) ->
 }
 
 pub fn get(path: &str) -> Call {
-    Call::Api { method: "GET".into(), path: path.into(), content_type: None, body: String::new() }
+    Call::Api {
+        method: "GET".into(),
+        path: path.into(),
+        content_type: None,
+        body: String::new(),
+    }
 }
 
 pub fn cordon_of(node: &NodeState) -> Cordon {
-    match (node.is_unschedulable, node.annotations.contains_key(CORDONED)) {
+    match (
+        node.is_unschedulable,
+        node.annotations.contains_key(CORDONED),
+    ) {
         (_, true) => Cordon::Ours,
         (true, false) => Cordon::Theirs,
         (false, false) => Cordon::None,
@@ -126,7 +134,9 @@ impl Api<'_> {
 
     fn patch(&self, name: &str, patch: &Value) -> Result<()> {
         let path = format!("{}/{name}", NodeState::LIST_PATH);
-        self.write("PATCH", &path, "merge-patch+json", patch)?.accept().map(drop)
+        self.write("PATCH", &path, "merge-patch+json", patch)?
+            .accept()
+            .map(drop)
     }
 
     pub fn relabel(&self, pool: &Pool, name: &str) -> Result<()> {
@@ -148,6 +158,10 @@ impl Api<'_> {
             },
             "spec": { "unschedulable": is_wanted.then_some(true) },
         });
-        if is_due { self.patch(name, &patch) } else { Ok(()) }
+        if is_due {
+            self.patch(name, &patch)
+        } else {
+            Ok(())
+        }
     }
 }

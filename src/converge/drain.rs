@@ -21,7 +21,10 @@ pub fn drain(api: Api, node: &str, patience: Duration) -> Result<()> {
         pods.retain(|pod| must_go(pod) && first.contains(&uid(pod)));
         let left = pods.iter().map(|pod| evict(api, pod));
         let left = left.collect::<Result<Vec<_>>>()?;
-        ensure!(left.is_empty(), some_of(left.iter().map(String::as_str), 10));
+        ensure!(
+            left.is_empty(),
+            some_of(left.iter().map(String::as_str), 10)
+        );
         Ok(())
     };
     persist(patience, round).with_context(|| {
@@ -35,7 +38,10 @@ fn must_go(pod: &Value) -> bool {
     let mut owners = metadata["ownerReferences"].as_array().into_iter().flatten();
     let is_daemon = owners.any(|owner| owner["kind"] == "DaemonSet" && owner["controller"] == true);
     let is_mirror = !metadata["annotations"]["kubernetes.io/config.mirror"].is_null();
-    let has_ended = matches!(pod["status"]["phase"].as_str(), Some("Succeeded" | "Failed"));
+    let has_ended = matches!(
+        pod["status"]["phase"].as_str(),
+        Some("Succeeded" | "Failed")
+    );
     !(is_daemon || is_mirror || has_ended)
 }
 

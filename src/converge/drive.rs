@@ -11,7 +11,9 @@ use super::survey::status_in;
 use super::vault::Vault;
 use super::{Comparison, Errand, Fleet, origin};
 use crate::cluster::{Host, Name, Pool};
-use crate::plan::rollout::{Command, Condition, Cordon, Event, Group, Impact, Member, Outcome, Rollout, Step, Work};
+use crate::plan::rollout::{
+    Command, Condition, Cordon, Event, Group, Impact, Member, Outcome, Rollout, Step, Work,
+};
 use crate::plan::{Action, Goal, HostPlan, Plan, Survey, some_of};
 
 /// How old the list of Nodes may be when another is taken out.
@@ -41,7 +43,11 @@ impl Fleet<'_> {
         comparison: &Comparison,
         watcher: &mut dyn Watcher,
     ) -> Vec<Unfinished> {
-        let Comparison { goals, survey, plan } = comparison;
+        let Comparison {
+            goals,
+            survey,
+            plan,
+        } = comparison;
         let (groups, seats) = self.seat(errand, goals, survey, plan);
         let members = seats.iter().map(|seat| seat.member).collect();
         let mut rollout = Rollout::new(groups, members, self.parallelism);
@@ -51,11 +57,13 @@ impl Fleet<'_> {
                 *counts.entry(&seat.pool.name).or_default() += 1;
             }
         }
-        counts.into_iter().for_each(|(pool, hosts)| watcher.pool(pool, hosts));
+        counts
+            .into_iter()
+            .for_each(|(pool, hosts)| watcher.pool(pool, hosts));
 
         let targets = seats.iter().filter_map(|seat| seat.target.as_ref());
- let changing = targets.filter(|target| target.plan.needs_apply);
- let layers = changing.flat_map(|target| target.goal.layers());
+        let changing = targets.filter(|target| target.plan.needs_apply);
+        let layers = changing.flat_map(|target| target.goal.layers());
         let steps = Steps {
             fleet: self,
             errand,
@@ -64,7 +72,9 @@ impl Fleet<'_> {
         };
         self.run(&mut rollout, &seats, &steps, watcher);
         let outcomes = seats.iter().zip(rollout.outcomes());
-        outcomes.filter_map(|(seat, outcome)| Unfinished::of(seat, outcome, &seats)).collect()
+        outcomes
+            .filter_map(|(seat, outcome)| Unfinished::of(seat, outcome, &seats))
+            .collect()
     }
 
     fn seat<'a>(
@@ -81,23 +91,40 @@ impl Fleet<'_> {
         let (mut groups, mut seats) = (Vec::new(), Vec::new());
         for (group, pool) in pools.enumerate() {
             let max_unavailable = pool.max_unavailable.of(pool.hosts.len());
-            groups.push(Group { stage: pool.role.into(), max_unavailable });
+            groups.push(Group {
+                stage: pool.role.into(),
+                max_unavailable,
+            });
             for host in pool.hosts.values() {
                 let status = survey.hosts.get(&host.name).and_then(status_in);
-                let chosen = selected.get(&host.name).filter(|(_, plan)| plan.error.is_none());
+                let chosen = selected
+                    .get(&host.name)
+                    .filter(|(_, plan)| plan.error.is_none());
                 let mut member = Member {
                     group,
                     is_etcd: self.gateway.is_etcd(host),
                     condition: self.condition(pool, host, survey),
                     cordon: survey.node(&host.name).map_or(Cordon::None, cordon_of),
-                    is_pending: errand != Errand::RollBack && status.is_some_and(|status| status.pending.is_some()),
+                    is_pending: errand != Errand::RollBack
+                        && status.is_some_and(|status| status.pending.is_some()),
                     work: None,
                 };
                 let target = chosen.zip(status).map(|(&(goal, plan), status)| {
                     member.work = Some(work(errand, goal, plan, &member, survey));
-                    Target { goal, plan, status, member, applied: OnceLock::new() }
+                    Target {
+                        goal,
+                        plan,
+                        status,
+                        member,
+                        applied: OnceLock::new(),
+                    }
                 });
-                seats.push(Seat { pool, host, member, target });
+                seats.push(Seat {
+                    pool,
+                    host,
+                    member,
+                    target,
+                });
             }
         }
         (groups, seats)
@@ -108,8 +135,13 @@ impl Fleet<'_> {
         std::thread::scope(|scope| {
             let (mut under_way, mut next, mut listed_at) = (0, None, None::<Instant>);
             loop {
-                if next.is_none() && rollout.wants_news() && listed_at.is_none_or(|at| at.elapsed() > FRESH) {
-                    self.news(seats).into_iter().for_each(|event| _ = rollout.handle(event));
+                if next.is_none()
+                    && rollout.wants_news()
+                    && listed_at.is_none_or(|at| at.elapsed() > FRESH)
+                {
+                    self.news(seats)
+                        .into_iter()
+                        .for_each(|event| _ = rollout.handle(event));
                     listed_at = Some(Instant::now());
                 }
                 let commands = next.map_or_else(|| rollout.start(), |next| vec![next]);
@@ -117,9 +149,12 @@ impl Fleet<'_> {
                     let (seat, sender) = (&seats[command.member], sender.clone());
                     watcher.step(&seat.pool.name, &seat.host.name, command.step);
                     under_way += 1;
-                    scope.spawn(move || sender.send((seat, command, perform(steps, seat, command))));
+                    scope
+                        .spawn(move || sender.send((seat, command, perform(steps, seat, command))));
                 }
-                let Some((seat, command, event)) = (under_way > 0).then(|| events.recv().ok()).flatten() else {
+                let Some((seat, command, event)) =
+                    (under_way > 0).then(|| events.recv().ok()).flatten()
+                else {
                     return;
                 };
                 under_way -= 1;
@@ -134,15 +169,26 @@ impl Fleet<'_> {
 
     /// Which of the workers and control-plane hosts that were serving are Ready now.
     fn news(&self, seats: &[Seat]) -> Vec<Event> {
-        let is_watched = |seat: &Seat| seat.member.condition == Condition::Serving && self.has_readiness(seat.pool);
-        let nodes = seats.iter().any(is_watched).then(|| Api(&self.gateway).nodes().ok());
+        let is_watched = |seat: &Seat| {
+            seat.member.condition == Condition::Serving && self.has_readiness(seat.pool)
+        };
+        let nodes = seats
+            .iter()
+            .any(is_watched)
+            .then(|| Api(&self.gateway).nodes().ok());
         let Some(nodes) = nodes.flatten() else {
             return Vec::new();
         };
-        let watched = seats.iter().enumerate().filter(|(_, seat)| is_watched(seat));
+        let watched = seats
+            .iter()
+            .enumerate()
+            .filter(|(_, seat)| is_watched(seat));
         let seen = |(member, seat): (usize, &Seat)| {
             let node = nodes.get(seat.host.name.as_str());
-            Event::Seen { member, is_down: !node.is_some_and(|node| node.is_ready) }
+            Event::Seen {
+                member,
+                is_down: !node.is_some_and(|node| node.is_ready),
+            }
         };
         watched.map(seen).collect()
     }
@@ -150,9 +196,16 @@ impl Fleet<'_> {
 
 /// Always gives an event, since the rollout would wait for ever without one.
 fn perform(steps: &Steps, seat: &Seat, command: Command) -> Event {
-    let run = || seat.target.as_ref().map(|target| steps.run(target, command));
+    let run = || {
+        seat.target
+            .as_ref()
+            .map(|target| steps.run(target, command))
+    };
     let event = catch_unwind(AssertUnwindSafe(run)).ok().flatten();
-    event.unwrap_or_else(|| Event::Failed { member: command.member, why: "kbuild has a bug; please report it".into() })
+    event.unwrap_or_else(|| Event::Failed {
+        member: command.member,
+        why: "kbuild has a bug; please report it".into(),
+    })
 }
 
 fn work(errand: Errand, goal: &Goal, plan: &HostPlan, member: &Member, survey: &Survey) -> Work {
@@ -165,11 +218,14 @@ fn work(errand: Errand, goal: &Goal, plan: &HostPlan, member: &Member, survey: &
             true => Impact::Quiet,
         },
         // Pods cannot end on a Node that is not Ready. One that cannot be seen may well have some.
-        drains: plan.drains && !is_new && node.map_or(member.condition == Condition::Serving, |node| node.is_ready),
+        drains: plan.drains
+            && !is_new
+            && node.map_or(member.condition == Condition::Serving, |node| node.is_ready),
         restarts_etcd: member.is_etcd && plan.restarts.iter().any(|unit| unit == "etcd.service"),
         relabels: errand != Errand::RollBack
             && goal.pool.role.is_node()
-            && (plan.node_patch.is_some() || (node.is_none() && member.condition != Condition::Serving)),
+            && (plan.node_patch.is_some()
+                || (node.is_none() && member.condition != Condition::Serving)),
     }
 }
 
@@ -183,12 +239,19 @@ pub struct Unfinished {
 
 impl Unfinished {
     pub(super) fn failed(host: &Name, why: String) -> Self {
-        Self { host: host.clone(), why, is_waiting: false }
+        Self {
+            host: host.clone(),
+            why,
+            is_waiting: false,
+        }
     }
 
     pub(super) fn waiting(host: &Name) -> Self {
         let why = "the rollout stopped before it was through with this host".into();
-        Self { is_waiting: true, ..Self::failed(host, why) }
+        Self {
+            is_waiting: true,
+            ..Self::failed(host, why)
+        }
     }
 
     fn of(seat: &Seat, outcome: &Outcome, seats: &[Seat]) -> Option<Self> {

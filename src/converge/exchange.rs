@@ -26,12 +26,26 @@ pub fn confirm(session: &mut Session, generation: u64) -> Result<()> {
 }
 
 /// Refused unless generation `from` is in force.
-pub fn roll_back(session: &mut Session, origin: Origin, from: u64, dry_run: bool) -> Result<Report> {
-    let request = Request::Rollback { origin, dry_run, from: Some(from) };
+pub fn roll_back(
+    session: &mut Session,
+    origin: Origin,
+    from: u64,
+    dry_run: bool,
+) -> Result<Report> {
+    let request = Request::Rollback {
+        origin,
+        dry_run,
+        from: Some(from),
+    };
     report(session, &request, &[], None)
 }
 
-pub fn report(session: &mut Session, request: &Request, layers: &[&Layer], vault: Option<&Vault>) -> Result<Report> {
+pub fn report(
+    session: &mut Session,
+    request: &Request,
+    layers: &[&Layer],
+    vault: Option<&Vault>,
+) -> Result<Report> {
     // One round for each layer, one for secrets, and the answer.
     for _ in 0..layers.len() + 2 {
         match (session.ask(request, &[])?, vault) {
@@ -44,11 +58,16 @@ pub fn report(session: &mut Session, request: &Request, layers: &[&Layer], vault
                 }
             }
             (Response::SecretsNeeded { secrets }, Some(vault)) => {
-                let values = secrets.iter().map(|asked| Ok(vault.value(asked, layers)?.expose()));
+                let values = secrets
+                    .iter()
+                    .map(|asked| Ok(vault.value(asked, layers)?.expose()));
                 let values = values.collect::<Result<Vec<_>>>()?;
                 let sizes = values.iter().map(|value| value.len() as u64);
                 let secrets = secrets.into_iter().zip(sizes).collect();
-                session.ask(&Request::Secrets { secrets }, Secret::new(values.concat()).expose())?;
+                session.ask(
+                    &Request::Secrets { secrets },
+                    Secret::new(values.concat()).expose(),
+                )?;
             }
             _ => break,
         }

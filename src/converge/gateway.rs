@@ -42,7 +42,9 @@ impl<'a> Gateway<'a> {
         }
         let hosts = api_hosts.iter().chain(&etcd_hosts).copied();
         Self {
-            doors: hosts.map(|host| (&host.name, Mutex::new(Door::Closed))).collect(),
+            doors: hosts
+                .map(|host| (&host.name, Mutex::new(Door::Closed)))
+                .collect(),
             remote,
             api_hosts,
             etcd_hosts,
@@ -51,7 +53,9 @@ impl<'a> Gateway<'a> {
     }
 
     pub fn is_etcd(&self, host: &Host) -> bool {
-        self.etcd_hosts.iter().any(|member| member.name == host.name)
+        self.etcd_hosts
+            .iter()
+            .any(|member| member.name == host.name)
     }
 
     fn door(&self, host: &Host) -> Option<MutexGuard<'_, Door>> {
@@ -67,7 +71,9 @@ impl<'a> Gateway<'a> {
     }
 
     fn call(&self, host: &Host, call: &Call) -> Result<Answer> {
-        let mut door = self.door(host).context("it runs neither the API nor etcd")?;
+        let mut door = self
+            .door(host)
+            .context("it runs neither the API nor etcd")?;
         let request = Request::Kubernetes { call: call.clone() };
         let kept = match &mut *door {
             Door::Barred(why) => bail!("{why}"),
@@ -85,7 +91,9 @@ impl<'a> Gateway<'a> {
             }
         };
         match response {
-            Response::Kubernetes { answer: Answer::Unreachable(why) } => bail!(why),
+            Response::Kubernetes {
+                answer: Answer::Unreachable(why),
+            } => bail!(why),
             Response::Kubernetes { answer } => Ok(answer),
             _ => bail!(MISFIT),
         }
@@ -102,14 +110,23 @@ impl<'a> Gateway<'a> {
         let answer = self.call_api(host, &api::get("/readyz"));
         let (status, body) = answer.context("its API server does not answer")?;
         let failing = Vec::from_iter(body.lines().filter(|line| line.starts_with("[-]")));
-        ensure!(status == 200, "its API server is not ready (status {status}) {}", failing.join(" "));
+        ensure!(
+            status == 200,
+            "its API server is not ready (status {status}) {}",
+            failing.join(" ")
+        );
         Ok(())
     }
 
     /// Fails for a member that is not healthy.
     pub fn check_etcd(&self, host: &Host) -> Result<EtcdStatus> {
-        match self.call(host, &Call::Etcd).context("its etcd does not answer")? {
-            Answer::Etcd(EtcdStatus { problem: Some(why), .. }) => bail!("its etcd is not healthy: {why}"),
+        match self
+            .call(host, &Call::Etcd)
+            .context("its etcd does not answer")?
+        {
+            Answer::Etcd(EtcdStatus {
+                problem: Some(why), ..
+            }) => bail!("its etcd is not healthy: {why}"),
             Answer::Etcd(status) => Ok(status),
             _ => bail!(MISFIT),
         }
@@ -117,7 +134,11 @@ impl<'a> Gateway<'a> {
 
     /// Asks every member now. One that etcd knows but the spec does not counts as unhealthy.
     pub fn quorum(&self, around: &Host) -> Quorum {
-        let mut quorum = Quorum { members: 0, healthy_others: 0, is_healthy: false };
+        let mut quorum = Quorum {
+            members: 0,
+            healthy_others: 0,
+            is_healthy: false,
+        };
         for host in &self.etcd_hosts {
             let Ok(status) = self.check_etcd(host) else {
                 continue;
@@ -126,7 +147,10 @@ impl<'a> Gateway<'a> {
             quorum.members = quorum.members.max(voters.clone().count());
             if host.name == around.name {
                 quorum.is_healthy = true;
-            } else if voters.into_iter().any(|voter| voter.name == host.name.as_str()) {
+            } else if voters
+                .into_iter()
+                .any(|voter| voter.name == host.name.as_str())
+            {
                 quorum.healthy_others += 1;
             }
         }

@@ -17,7 +17,9 @@ impl Comparison<'_> {
             let failed = host.failed_before.as_ref().filter(|_| !retry);
             (stale.map(|why| format!("{why}, or pass --force")))
                 .or_else(|| goal.obstacle().filter(|_| host.error.is_none()))
-                .or(failed.map(|why| format!("this config failed here before: {why}; change it, or pass --retry")))
+                .or(failed.map(|why| {
+                    format!("this config failed here before: {why}; change it, or pass --retry")
+                }))
         };
         let pairs = self.goals.iter().zip(&self.plan.hosts);
         let hosts = pairs.filter_map(|(goal, host)| match refusal(goal, host) {
@@ -43,7 +45,12 @@ impl Comparison<'_> {
 
 impl<'a> Fleet<'a> {
     /// Issues what the hosts lack, and compares again with that in place of the placeholders.
-    pub fn issue(&self, before: Comparison<'a>, selection: &Selection, force: bool) -> Result<Comparison<'a>> {
+    pub fn issue(
+        &self,
+        before: Comparison<'a>,
+        selection: &Selection,
+        force: bool,
+    ) -> Result<Comparison<'a>> {
         if !before.awaits_issuing() {
             return Ok(before);
         }
@@ -56,11 +63,18 @@ impl<'a> Fleet<'a> {
         let (wanted, access) = (pki::wanted(self.cluster)?, self.places.access(self.cluster));
         pki::issue(&wanted, access, OffsetDateTime::now_utc(), self.progress)?;
         let after = self.compare(selection)?;
-        ensure!(!after.awaits_issuing(), "the secrets changed during this run; run it again");
+        ensure!(
+            !after.awaits_issuing(),
+            "the secrets changed during this run; run it again"
+        );
         for (then, now) in before.plan.hosts.iter().zip(&after.plan.hosts) {
             let has_grown = now.action > then.action || (now.drains && !then.drains);
             let has_grown = now.is_pending() && (has_grown || then.error.is_some());
-            ensure!(!has_grown, "{} changed during this run; run it again", now.name);
+            ensure!(
+                !has_grown,
+                "{} changed during this run; run it again",
+                now.name
+            );
         }
         Ok(after)
     }

@@ -54,7 +54,9 @@ impl Fleet<'_> {
     /// make it count as down, one that failed everywhere would lift every limit.
     pub(super) fn condition(&self, pool: &Pool, host: &Host, survey: &Survey) -> Condition {
         let health = match survey.hosts.get(&host.name) {
-            Some(Answer::Reached(reached)) if reached.status.current.is_none() => return Condition::New,
+            Some(Answer::Reached(reached)) if reached.status.current.is_none() => {
+                return Condition::New;
+            }
             Some(Answer::Reached(reached)) => &reached.status.health[..],
             Some(Answer::Failed(_) | Answer::Unreachable(_)) => return Condition::Unreachable,
             None => &[],
@@ -66,7 +68,11 @@ impl Fleet<'_> {
         } else {
             problems(health).next().is_some()
         };
-        if is_down { Condition::Down } else { Condition::Serving }
+        if is_down {
+            Condition::Down
+        } else {
+            Condition::Serving
+        }
     }
 
     pub(super) fn await_health(&self, wait: &Wait) -> Result<()> {
@@ -81,19 +87,26 @@ impl Fleet<'_> {
                 first_beat = first_beat.take().or(beat.clone());
                 beats = beat.is_some() && beat != first_beat;
             }
-            let mut open = session.take().map_or_else(|| self.gateway.remote.connect(host), Ok)?;
+            let mut open = session
+                .take()
+                .map_or_else(|| self.gateway.remote.connect(host), Ok)?;
             let status = exchange::status(&mut open)?;
             session = Some(open);
             check(&status.health, &wait.known)?;
             self.check_servers(pool, host)?;
             if self.has_readiness(pool) {
                 let node = api.node(&host.name)?;
-                ensure!(node.is_ready, "its Node is not Ready: {}", node.ready_message);
+                ensure!(
+                    node.is_ready,
+                    "its Node is not Ready: {}",
+                    node.ready_message
+                );
                 ensure!(beats, "its kubelet does not renew its lease");
             }
             Ok(())
         };
         let seconds = wait.patience.as_secs();
-        persist(wait.patience, attempt).with_context(|| format!("not healthy after {seconds} seconds"))
+        persist(wait.patience, attempt)
+            .with_context(|| format!("not healthy after {seconds} seconds"))
     }
 }

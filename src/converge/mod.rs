@@ -79,7 +79,11 @@ impl<'a> Fleet<'a> {
         let goals = Goal::all(self.cluster, &secrets, selection)?;
         let survey = self.survey(&goals, &secrets)?;
         let plan = Plan::new(self.cluster, &goals, &survey);
-        Ok(Comparison { goals, survey, plan })
+        Ok(Comparison {
+            goals,
+            survey,
+            plan,
+        })
     }
 
     fn secrets(&self) -> Result<Secrets> {

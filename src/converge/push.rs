@@ -26,7 +26,9 @@ pub struct Push<'a> {
 
 impl Push<'_> {
     fn connect(&self) -> Result<Session> {
-        persist(LOGIN_PATIENCE, || self.gateway.remote.connect(self.goal.host))
+        persist(LOGIN_PATIENCE, || {
+            self.gateway.remote.connect(self.goal.host)
+        })
     }
 
     pub fn apply(&self, request: &Request, vault: &Vault) -> Result<Report> {
@@ -38,7 +40,9 @@ impl Push<'_> {
             Err(error) => return Err(self.undo_pending(None, error)),
         };
         let session = match (&report.outcome, report.generation) {
-            (Outcome::WentBack { why }, _) => bail!("it went back to its last good generation: {why}"),
+            (Outcome::WentBack { why }, _) => {
+                bail!("it went back to its last good generation: {why}")
+            }
             (Outcome::Done, _) => first,
             (Outcome::Pending { .. }, Some(generation)) => match self.confirm(generation) {
                 Ok(second) => second,
@@ -51,7 +55,9 @@ impl Push<'_> {
     }
 
     fn confirm(&self, generation: u64) -> Result<Session> {
-        let mut session = self.connect().context("after the change, a new ssh connection failed")?;
+        let mut session = self
+            .connect()
+            .context("after the change, a new ssh connection failed")?;
         exchange::confirm(&mut session, generation).context("the change was not confirmed")?;
         Ok(session)
     }
@@ -68,7 +74,9 @@ impl Push<'_> {
         let undone = open.context("no session").and_then(undo);
         match undone.or_else(|_| undo(self.connect()?)) {
             Ok(state) => anyhow!("{cause:#}; {state}"),
-            Err(_) => anyhow!("{cause:#}; it undoes an unconfirmed change by itself after {CONFIRM_WITHIN} seconds"),
+            Err(_) => anyhow!(
+                "{cause:#}; it undoes an unconfirmed change by itself after {CONFIRM_WITHIN} seconds"
+            ),
         }
     }
 

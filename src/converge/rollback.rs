@@ -19,7 +19,9 @@ impl<'a> Fleet<'a> {
         let holds_goal = |goal: &Goal| {
             let status = survey.hosts.get(&goal.host.name).and_then(status_in);
             let current = status.and_then(|status| status.current.as_ref());
-            current.is_some_and(|held| (held.config, held.host_config) == (goal.config(), goal.host_config()))
+            current.is_some_and(|held| {
+                (held.config, held.host_config) == (goal.config(), goal.host_config())
+            })
         };
         let holders = goals.iter().filter(|goal| holds_goal(goal));
         let narrowed = BTreeSet::from_iter(holders.map(|goal| &goal.pool.name));
@@ -34,24 +36,41 @@ impl<'a> Fleet<'a> {
             match &survey.hosts[&goal.host.name] {
                 Answer::Unreachable(why) => failed(Action::Unreachable, why),
                 Answer::Failed(why) => failed(Action::Write, why),
-                Answer::Reached(_) if narrowed.contains(&goal.pool.name) && !holds_goal(goal) => idle,
+                Answer::Reached(_) if narrowed.contains(&goal.pool.name) && !holds_goal(goal) => {
+                    idle
+                }
                 Answer::Reached(reached) => match &reached.report {
                     Ok(report) => going_back(goal, &reached.status, report),
                     Err(why) => failed(Action::Write, why),
                 },
             }
         });
-        let plan = Plan { hosts: hosts.collect(), ..Plan::default() };
-        Ok(Comparison { goals, survey, plan })
+        let plan = Plan {
+            hosts: hosts.collect(),
+            ..Plan::default()
+        };
+        Ok(Comparison {
+            goals,
+            survey,
+            plan,
+        })
     }
 }
 
 fn going_back(goal: &Goal, status: &Status, report: &Report) -> HostPlan {
     let from = status.current.as_ref().map_or(0, |current| current.number);
-    let mut causes = vec![format!("go back from generation {from} to config {}", report.config.short())];
+    let mut causes = vec![format!(
+        "go back from generation {from} to config {}",
+        report.config.short()
+    )];
     causes.extend(report.changes.iter().map(ToString::to_string));
     causes.extend(report.units.iter().map(ToString::to_string));
-    let units = || report.units.iter().filter(|unit| unit.action != UnitAction::Reload);
+    let units = || {
+        report
+            .units
+            .iter()
+            .filter(|unit| unit.action != UnitAction::Reload)
+    };
     let mut changes = report.changes.clone();
     changes.iter_mut().for_each(|change| change.old_text = None);
     HostPlan {

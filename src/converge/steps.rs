@@ -56,12 +56,21 @@ impl Steps<'_> {
                 Ok(quorum) => return Event::Counted { member, quorum },
                 Err(error) => Err(error),
             },
-            Step::Cordon => persist(ASKING, || api.set_cordon(&host.name, true)).context("cannot cordon it"),
-            Step::Uncordon => persist(ASKING, || api.set_cordon(&host.name, false)).context("cannot uncordon it"),
+            Step::Cordon => {
+                persist(ASKING, || api.set_cordon(&host.name, true)).context("cannot cordon it")
+            }
+            Step::Uncordon => {
+                persist(ASKING, || api.set_cordon(&host.name, false)).context("cannot uncordon it")
+            }
             Step::Drain => drain::drain(api, &host.name, pool.drain_timeout.duration()),
             Step::Relabel => {
-                let patience = if target.was_serving() { ASKING } else { STARTING };
-                persist(patience, || api.relabel(pool, &host.name)).context("cannot set its labels and taints")
+                let patience = if target.was_serving() {
+                    ASKING
+                } else {
+                    STARTING
+                };
+                persist(patience, || api.relabel(pool, &host.name))
+                    .context("cannot set its labels and taints")
             }
             Step::Apply => self.apply(target),
             Step::AwaitHealth => self.await_health(target),
@@ -69,7 +78,10 @@ impl Steps<'_> {
         };
         match result {
             Ok(()) => Event::Done { member },
-            Err(error) => Event::Failed { member, why: format!("{error:#}") },
+            Err(error) => Event::Failed {
+                member,
+                why: format!("{error:#}"),
+            },
         }
     }
 
@@ -79,7 +91,10 @@ impl Steps<'_> {
             let quorum = self.fleet.gateway.quorum(target.goal.host);
             // More likely than that all have just failed is that they cannot be asked.
             let is_silent = target.was_serving() && quorum.members == 0;
-            ensure!(!is_silent, "no etcd member says that it is healthy any more");
+            ensure!(
+                !is_silent,
+                "no etcd member says that it is healthy any more"
+            );
             quorum.allows_restart().map_err(anyhow::Error::msg)?;
             Ok(quorum)
         })
@@ -87,13 +102,21 @@ impl Steps<'_> {
 
     fn push<'a>(&'a self, target: &'a Target) -> Push<'a> {
         let origin = self.fleet.origin(target.goal, &self.checkout);
-        Push { gateway: &self.fleet.gateway, goal: target.goal, origin }
+        Push {
+            gateway: &self.fleet.gateway,
+            goal: target.goal,
+            origin,
+        }
     }
 
     fn apply(&self, target: &Target) -> Result<()> {
         let (push, goal) = (self.push(target), target.goal);
         let Errand::Apply { retry, is_exact } = self.errand else {
-            let current = target.status.current.as_ref().context("it has no generation")?;
+            let current = target
+                .status
+                .current
+                .as_ref()
+                .context("it has no generation")?;
             return push.roll_back(current.number).map(drop);
         };
         let request = Request::Apply {
@@ -119,13 +142,16 @@ impl Steps<'_> {
     }
 
     fn await_health(&self, target: &Target) -> Result<()> {
-        let Target { goal, member, plan, .. } = target;
+        let Target {
+            goal, member, plan, ..
+        } = target;
         let impact = member.work.unwrap_or_default().impact;
         let is_steady = target.was_serving() && !member.is_pending && member.cordon != Cordon::Ours;
         if is_steady && impact != Impact::Disruptive {
             return Ok(());
         }
-        let is_runtime = |unit: &String| ["kubelet.service", "containerd.service"].contains(&&**unit);
+        let is_runtime =
+            |unit: &String| ["kubelet.service", "containerd.service"].contains(&&**unit);
         self.fleet.await_health(&Wait {
             pool: goal.pool,
             host: goal.host,
@@ -141,13 +167,19 @@ impl Steps<'_> {
 
     fn revert(&self, target: &Target) -> Result<()> {
         // Drift that was put right made no generation, so there is none to undo.
-        let applied = target.applied.get().filter(|report| report.is_new_generation);
+        let applied = target
+            .applied
+            .get()
+            .filter(|report| report.is_new_generation);
         let Some(generation) = applied.and_then(|report| report.generation) else {
             bail!("it has no new generation to undo");
         };
-        self.push(target).roll_back(generation).context("cannot undo the change")?;
+        self.push(target)
+            .roll_back(generation)
+            .context("cannot undo the change")?;
         let name = &target.goal.host.name;
-        let note = format!("{name} did not become healthy, so it went back to its last good generation");
+        let note =
+            format!("{name} did not become healthy, so it went back to its last good generation");
         self.fleet.progress.warn(&note);
         Ok(())
     }

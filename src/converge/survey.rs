@@ -29,7 +29,10 @@ impl Fleet<'_> {
     /// Like [`Self::survey`], but the reports say what going back a generation would do.
     pub(super) fn survey_rollback(&self, goals: &[Goal], secrets: &Secrets) -> Result<Survey> {
         self.ask_all(goals, secrets, |session, goal, status| {
-            let current = status.current.as_ref().context("it has never been set up")?;
+            let current = status
+                .current
+                .as_ref()
+                .context("it has never been set up")?;
             let origin = self.origin(goal, &Origin::default());
             exchange::roll_back(session, origin, current.number, true)
         })
@@ -49,12 +52,18 @@ impl Fleet<'_> {
         };
         // These threads wait on the network, so their number has nothing to do with the cores'.
         let threads = self.parallelism.min(goals.len()).max(1);
-        let pool = rayon::ThreadPoolBuilder::new().num_threads(threads).build()?;
+        let pool = rayon::ThreadPoolBuilder::new()
+            .num_threads(threads)
+            .build()?;
         let answers = pool.install(|| map_in_order(goals, visit))?;
-        let mut survey = Survey { hosts: answers.into_iter().collect(), ..Survey::default() };
+        let mut survey = Survey {
+            hosts: answers.into_iter().collect(),
+            ..Survey::default()
+        };
 
         let statuses = survey.hosts.values().filter_map(status_in);
-        let commits = statuses.filter_map(|status| status.current.as_ref()?.origin.commit.as_deref());
+        let commits =
+            statuses.filter_map(|status| status.current.as_ref()?.origin.commit.as_deref());
         survey.checkout = Checkout {
             missing_commits: origin::missing_commits(&self.places.dir, commits.collect()),
             ca: origin::ca(secrets),
@@ -101,7 +110,9 @@ impl Fleet<'_> {
         let mut members = self.gateway.etcd_hosts.iter();
         let status = members.find_map(|host| self.gateway.check_etcd(host).ok());
         let members = status.into_iter().flat_map(|status| status.members);
-        survey.etcd_members = members.map(|member| EtcdMember { name: member.name }).collect();
+        survey.etcd_members = members
+            .map(|member| EtcdMember { name: member.name })
+            .collect();
     }
 }
 

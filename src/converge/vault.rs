@@ -19,9 +19,18 @@ pub struct Vault<'a> {
 }
 
 impl<'a> Vault<'a> {
-    pub fn new(access: Access<'a>, layers: impl Iterator<Item = &'a Layer>, progress: &'a dyn Progress) -> Self {
+    pub fn new(
+        access: Access<'a>,
+        layers: impl Iterator<Item = &'a Layer>,
+        progress: &'a dyn Progress,
+    ) -> Self {
         let wanted = layers.flat_map(|layer| &layer.secrets).collect();
-        Self { access, progress, wanted, values: OnceLock::new() }
+        Self {
+            access,
+            progress,
+            wanted,
+            values: OnceLock::new(),
+        }
     }
 
     /// A host gets only what its own `layers` refer to, whatever it asks for.
@@ -29,7 +38,9 @@ impl<'a> Vault<'a> {
         let name = own_name(asked, layers)?;
         let values = self.values.get_or_init(|| self.open()).as_ref();
         let values = values.map_err(|error| anyhow!("{error:#}"))?;
-        values.get(name).with_context(|| format!("{name} was not opened"))
+        values
+            .get(name)
+            .with_context(|| format!("{name} was not opened"))
     }
 
     fn open(&self) -> Result<BTreeMap<&'a Name, Secret>> {
@@ -45,7 +56,8 @@ impl<'a> Vault<'a> {
 
 fn own_name<'a>(asked: &SecretRef, layers: &[&'a Layer]) -> Result<&'a Name> {
     let mut own = layers.iter().flat_map(|layer| &layer.secrets);
-    let found = own.find(|(name, version)| name.as_str() == asked.name && version.as_str() == asked.version);
+    let found = own
+        .find(|(name, version)| name.as_str() == asked.name && version.as_str() == asked.version);
     let refusal = || format!("the agent asked for {asked}, which is not in its config");
     Ok(found.with_context(refusal)?.0)
 }

@@ -12,6 +12,7 @@ mod file;
 mod goal;
 mod judge;
 mod nodes;
+pub mod rollout;
 mod selection;
 pub mod status;
 mod strays;

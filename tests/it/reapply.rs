@@ -1,5 +1,6 @@
 //! `plan` and `reapply`, against real ssh servers.
 
+mod rollout;
 pub mod sshd;
 
 use std::fs;

@@ -183,7 +183,8 @@ impl Rollout {
     }
 
     fn out(&self, group: usize) -> impl Iterator<Item = usize> {
-        (0..self.members.len()).filter(move |&id| self.is_out(id) && self.members[id].group == group)
+        (0..self.members.len())
+            .filter(move |&id| self.is_out(id) && self.members[id].group == group)
     }
 
     /// Gives up on the group's disruptive changes, for which no room will come.

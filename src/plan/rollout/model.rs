@@ -124,11 +124,22 @@ pub struct Command {
 /// Each command is answered by one event.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Event {
-    Done { member: usize },
-    Failed { member: usize, why: String },
-    Counted { member: usize, quorum: Quorum },
+    Done {
+        member: usize,
+    },
+    Failed {
+        member: usize,
+        why: String,
+    },
+    Counted {
+        member: usize,
+        quorum: Quorum,
+    },
     /// News of a member's health, which answers no command.
-    Seen { member: usize, is_down: bool },
+    Seen {
+        member: usize,
+        is_down: bool,
+    },
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -141,7 +152,9 @@ pub enum Outcome {
     /// The rollout stopped before it was through with this member.
     Waiting,
     /// Its pool has too many members unavailable, namely these.
-    NoRoom { out: Vec<usize> },
+    NoRoom {
+        out: Vec<usize>,
+    },
 }
 
 impl Outcome {
@@ -171,7 +184,11 @@ impl Quorum {
     /// One or two members never have one to spare, so there a short outage is accepted if all are
     /// healthy. Where none is healthy there is no quorum to lose, and the change may be the cure.
     pub fn allows_restart(&self) -> Result<(), String> {
-        let Self { members, healthy_others, .. } = *self;
+        let Self {
+            members,
+            healthy_others,
+            ..
+        } = *self;
         let healthy = healthy_others + usize::from(self.is_healthy);
         let needed = members / 2 + 1;
         if healthy_others >= needed || healthy == 0 || (members <= 2 && healthy == members) {

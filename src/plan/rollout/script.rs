@@ -48,7 +48,10 @@ impl Job {
     }
 
     pub fn watch(member: usize) -> Self {
-        Self { is_last: true, ..Self::new(member, [Step::AwaitHealth]) }
+        Self {
+            is_last: true,
+            ..Self::new(member, [Step::AwaitHealth])
+        }
     }
 
     pub fn command(&self) -> Option<Command> {
@@ -70,7 +73,12 @@ impl Due<'_> {
     }
 
     fn change(&self) -> Job {
-        let Work { impact, drains, restarts_etcd, .. } = self.work;
+        let Work {
+            impact,
+            drains,
+            restarts_etcd,
+            ..
+        } = self.work;
         let counts = restarts_etcd && self.member.condition != Condition::New;
         let steps = steps([
             // Once so as not to drain in vain, and again because a drain takes long.
@@ -78,9 +86,15 @@ impl Due<'_> {
             (self.cordons(), Step::Cordon),
             (drains, Step::Drain),
             (counts, Step::CountQuorum),
-            (impact != Impact::None || self.member.is_pending, Step::Apply),
+            (
+                impact != Impact::None || self.member.is_pending,
+                Step::Apply,
+            ),
         ]);
-        Job { impact, ..Job::new(self.id, steps) }
+        Job {
+            impact,
+            ..Job::new(self.id, steps)
+        }
     }
 
     fn relabel(&self) -> Job {
@@ -90,7 +104,10 @@ impl Due<'_> {
     fn finish(&self) -> Job {
         let uncordons = self.cordons() || self.member.cordon == Cordon::Ours;
         let steps = steps([(true, Step::AwaitHealth), (uncordons, Step::Uncordon)]);
-        Job { is_last: true, ..Job::new(self.id, steps) }
+        Job {
+            is_last: true,
+            ..Job::new(self.id, steps)
+        }
     }
 
     fn whole(&self) -> Job {
@@ -107,7 +124,8 @@ impl Due<'_> {
 }
 
 fn steps<const N: usize>(all: [(bool, Step); N]) -> impl Iterator<Item = Step> {
-    all.into_iter().filter_map(|(is_wanted, step)| is_wanted.then_some(step))
+    all.into_iter()
+        .filter_map(|(is_wanted, step)| is_wanted.then_some(step))
 }
 
 #[derive(Default)]
@@ -148,11 +166,19 @@ pub fn phases(groups: &[Group], members: &[Member]) -> VecDeque<Phase> {
         Vec::from_iter(due.iter().filter(fits).copied())
     };
     let mut script = Script::default();
-    for stage in [Stage::Etcd, Stage::ControlPlane, Stage::Workers, Stage::Others] {
+    for stage in [
+        Stage::Etcd,
+        Stage::ControlPlane,
+        Stage::Workers,
+        Stage::Others,
+    ] {
         let in_stage = |group: usize| groups[group].stage == stage;
         script.begin(Pace::AllAtOnce, pick(Condition::New, &in_stage));
         for group in (0..groups.len()).filter(|&group| in_stage(group)) {
-            script.begin(Pace::Rolling, pick(Condition::Down, &|other| other == group));
+            script.begin(
+                Pace::Rolling,
+                pick(Condition::Down, &|other| other == group),
+            );
             let serving = pick(Condition::Serving, &|other| other == group);
             if !serving.is_empty() {
                 script.settle();
@@ -177,5 +203,10 @@ pub fn recovery(member: &Member, job: &Job, failed: Step) -> VecDeque<Step> {
         }
         Step::AwaitHealth | Step::Revert | Step::Uncordon => (false, false, false),
     };
-    steps([(reverts, Step::Revert), (waits, Step::AwaitHealth), (uncordons, Step::Uncordon)]).collect()
+    steps([
+        (reverts, Step::Revert),
+        (waits, Step::AwaitHealth),
+        (uncordons, Step::Uncordon),
+    ])
+    .collect()
 }

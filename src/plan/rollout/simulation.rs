@@ -104,7 +104,14 @@ impl World {
             cordon: [Cordon::None, Cordon::Theirs][usize::from(rng.u32(..50) == 0)],
         };
         let hosts = groups.map(host).collect();
-        Self { rng, flaw, hosts, under_way: Vec::new(), kills: 0, failures: 0 }
+        Self {
+            rng,
+            flaw,
+            hosts,
+            under_way: Vec::new(),
+            kills: 0,
+            failures: 0,
+        }
     }
 
     fn one_in(&mut self, odds: u32) -> bool {
@@ -113,7 +120,11 @@ impl World {
 
     fn survey(&self) -> Rollout {
         let groups = POOLS.map(|(stage, _, limit, _)| Group {
-            stage: if self.flaw == Flaw::IgnoresStages { Stage::Workers } else { stage },
+            stage: if self.flaw == Flaw::IgnoresStages {
+                Stage::Workers
+            } else {
+                stage
+            },
             max_unavailable: limit + usize::from(self.flaw == Flaw::OverstatesTheLimit),
         });
         let member = |host: &Host| Member {
@@ -131,7 +142,11 @@ impl World {
             },
             is_pending: host.is_pending,
             work: Some(Work {
-                impact: if host.is_current { Impact::None } else { Impact::Disruptive },
+                impact: if host.is_current {
+                    Impact::None
+                } else {
+                    Impact::Disruptive
+                },
                 drains: !host.is_current && host.is_node() && host.is_up(),
                 restarts_etcd: !host.is_current && host.is_etcd(),
                 relabels: !host.is_labelled,
@@ -192,7 +207,10 @@ impl World {
             if self.flaw == Flaw::SwallowsFailures && step == Step::Relabel {
                 return Event::Done { member };
             }
-            return Event::Failed { member, why: format!("{step:?}") };
+            return Event::Failed {
+                member,
+                why: format!("{step:?}"),
+            };
         }
         if step == Step::CountQuorum {
             let mut quorum = self.quorum(member);
@@ -219,14 +237,20 @@ impl World {
         let is_blind = self.hosts[member].is_etcd() && self.under_way.iter().any(is_counting);
         self.hosts[member].is_broken |= !is_blind;
         let is_told = !is_blind && self.flaw != Flaw::HidesOutages;
-        is_told.then_some(Event::Seen { member, is_down: true })
+        is_told.then_some(Event::Seen {
+            member,
+            is_down: true,
+        })
     }
 
     /// Whether it reported success.
     fn run(&mut self) -> Result<bool, Violation> {
         let mut rollout = self.survey();
         loop {
-            rollout.start().into_iter().try_for_each(|command| self.begin(command))?;
+            rollout
+                .start()
+                .into_iter()
+                .try_for_each(|command| self.begin(command))?;
             if self.under_way.is_empty() {
                 return Ok(rollout.outcomes().iter().all(Outcome::is_success));
             }
@@ -247,7 +271,9 @@ impl World {
             let at = self.rng.usize(..self.under_way.len());
             let command = self.under_way.swap_remove(at);
             let event = self.finish(command);
-            rollout.handle(event).map_or(Ok(()), |next| self.begin(next))?;
+            rollout
+                .handle(event)
+                .map_or(Ok(()), |next| self.begin(next))?;
         }
     }
 
