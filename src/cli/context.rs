@@ -15,7 +15,7 @@ use crate::remote::Places;
 #[command(next_help_heading = "Global options")]
 pub struct Globals {
     /// The spec [default: the nearest kbuild.toml]
-    #[arg(short, long, global = true, value_name = "FILE")]
+    #[arg(short, long, global = true, value_name = "FILE", env = "KBUILD_FILE")]
     pub file: Option<PathBuf>,
     /// Print the result as JSON
     #[arg(long, global = true)]
@@ -103,7 +103,7 @@ fn store_root() -> Result<PathBuf> {
     path_from("KBUILD_STORE", "XDG_CACHE_HOME", ".cache", "kbuild")
 }
 
-fn path_from(variable: &str, xdg_variable: &str, in_home: &str, name: &str) -> Result<PathBuf> {
+pub fn path_from(variable: &str, xdg_variable: &str, in_home: &str, name: &str) -> Result<PathBuf> {
     let read = |name| {
         env::var_os(name)
             .filter(|value| !value.is_empty())

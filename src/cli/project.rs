@@ -102,7 +102,7 @@ pub fn count(number: usize, noun: &str) -> String {
     format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
 }
 
-fn nearest() -> Result<PathBuf> {
+pub fn nearest() -> Result<PathBuf> {
     let here = std::env::current_dir().context("cannot tell which folder this is")?;
     // A broken link counts as a spec, so that another cluster's is never taken in its place.
     let holds_spec = |dir: &Path| dir.join(FILE_NAME).symlink_metadata().is_ok();

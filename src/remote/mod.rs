@@ -143,7 +143,7 @@ impl Session {
 }
 
 /// `text` as one word to a POSIX shell.
-fn shell_word(text: &str) -> String {
+pub fn shell_word(text: &str) -> String {
     let is_plain = |c: char| c.is_ascii_alphanumeric() || "-_./:@".contains(c);
     if !text.is_empty() && text.chars().all(is_plain) {
         return text.to_owned();

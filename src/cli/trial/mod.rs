@@ -1,0 +1,218 @@
+//! `kbuild try`
+
+mod up;
+
+use std::ffi::OsString;
+use std::os::unix::process::CommandExt;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context as _, Result};
+use kbuild_store::atomic;
+use serde_json::json;
+use time::{Duration, OffsetDateTime};
+
+use super::project::{self, Project};
+use super::{Context, Exit, build, context, output};
+use crate::artifact::Catalogue;
+use crate::cluster::{Invalid, Role};
+use crate::remote::kubeconfig::{Grant, Kubeconfig};
+use crate::remote::shell_word;
+use crate::trial::{Machine, Trial};
+
+/// Run the spec's cluster on this machine
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(clap::Subcommand)]
+enum Command {
+    Up(up::Args),
+    /// Run a command on the trial's network, with the trial's keys
+    Run {
+        #[arg(required = true, trailing_var_arg = true, value_name = "COMMAND")]
+        words: Vec<OsString>,
+    },
+    /// List the trial's hosts
+    Status,
+    /// Cut a host's power
+    Stop {
+        host: String,
+    },
+    /// Boot a stopped host, and wait for ssh
+    Start {
+        host: String,
+    },
+    /// Print a host's console or journal
+    Logs {
+        host: String,
+    },
+    /// End the trial, and remove all of it
+    Down,
+    #[command(hide = true)]
+    ServeNetwork,
+    #[command(hide = true)]
+    ServeNode {
+        host: String,
+    },
+}
+
+pub fn run(context: &Context, args: &Args) -> Result<()> {
+    let trial = || find(context);
+    match &args.command {
+        Command::Up(args) => up::run(context, &trial()?, args),
+        Command::Run { words } => enter(context, &trial()?, words),
+        Command::Status => status(context, &trial()?),
+        Command::Stop { host } => stop(context, &trial()?, host),
+        Command::Start { host } => start(context, &trial()?, host),
+        Command::Logs { host } => logs(context, &trial()?, host),
+        Command::Down => down(context, &trial()?),
+        Command::ServeNetwork => Trial::serve_network(),
+        Command::ServeNode { host } => Trial::serve_node(host),
+    }
+}
+
+/// By the spec's path alone, so that a trial can be ended when its spec is broken or gone.
+fn find(context: &Context) -> Result<Trial> {
+    let spec = project::named_path(context).map_or_else(project::nearest, Ok)?;
+    let dir = project::folder_of(&spec);
+    let dir = dir.canonicalize().or_else(|_| std::path::absolute(dir))?;
+    let spec = dir.join(spec.file_name().unwrap_or_default());
+    Ok(Trial::of(&home()?, &spec))
+}
+
+fn home() -> Result<PathBuf> {
+    let (variable, name) = ("KBUILD_TRIALS", "kbuild/trials");
+    let home = context::path_from(variable, "XDG_STATE_HOME", ".local/state", name)?;
+    Ok(std::path::absolute(home)?)
+}
+
+/// `kbuild try`, as this user has to type it.
+fn invocation(context: &Context) -> String {
+    let with_file = |path: &Path| format!("kbuild -f {} try", shell_word(&path.to_string_lossy()));
+    (context.globals.file.as_deref()).map_or("kbuild try".into(), with_file)
+}
+
+fn load(context: &Context, trial: &Trial) -> Result<Project> {
+    let mut project = Project::load(context)?;
+    project.enter_trial(trial.dir());
+    Ok(project)
+}
+
+fn enter(context: &Context, trial: &Trial, words: &[OsString]) -> Result<()> {
+    let (program, arguments) = words.split_first().context("name a command")?;
+    let mut command = trial.command(program)?;
+    // The command may be the very one that mends the spec.
+    if trial.is_kubeconfig_stale()
+        && let Err(error) = load(context, trial).and_then(|one| kubeconfig(context, trial, &one))
+    {
+        output::warning(&format!(
+            "the trial's kubeconfig was not renewed: {error:#}"
+        ));
+    }
+    Err(command.args(arguments).exec()).context("cannot run nsenter; install util-linux")
+}
+
+/// Writes the trial's kubeconfig, first making the CA if there is none yet.
+fn kubeconfig(context: &Context, trial: &Trial, project: &Project) -> Result<()> {
+    let cluster = &project.cluster;
+    let mut text = String::new();
+    if cluster
+        .hosts()
+        .any(|(pool, _)| pool.role == Role::ControlPlane)
+    {
+        let catalogue = Catalogue::of(cluster)?;
+        build::render(context, project, &catalogue, &[catalogue.find("cert/ca")?])?;
+        let (grant, now) = (Grant::admin(Duration::days(30)), OffsetDateTime::now_utc());
+        text = Kubeconfig::issue(cluster, project.access(), &grant, now, context.progress())?
+            .yaml()?;
+    }
+    Ok(atomic::write(&trial.kubeconfig(), text.as_bytes(), 0o600)?)
+}
+
+fn machine(trial: &Trial, host: &str) -> Result<Machine> {
+    let machines = trial.machines()?;
+    let names = Vec::from_iter(machines.keys().map(String::as_str));
+    anyhow::ensure!(
+        !names.is_empty(),
+        "this spec has no trial; start one with `kbuild try up`"
+    );
+    let unknown = || Invalid::unknown(host, "among the trial's hosts", &names).to_string();
+    let found = machines
+        .get(host)
+        .ok_or_else(|| Exit::WrongCall(unknown()))?;
+    Ok(found.clone())
+}
+
+fn stop(context: &Context, trial: &Trial, host: &str) -> Result<()> {
+    machine(trial, host)?;
+    let _turn = trial.take_turn()?;
+    trial.stop(host)?;
+    finish(context, trial, &format!("{host} is off."))
+}
+
+fn start(context: &Context, trial: &Trial, host: &str) -> Result<()> {
+    let machine = machine(trial, host)?;
+    let turn = trial.take_turn()?;
+    trial.start(host, &machine)?;
+    drop(turn);
+    trial.wait_for_ssh(host, &machine)?;
+    finish(context, trial, &format!("{host} is running."))
+}
+
+fn logs(context: &Context, trial: &Trial, host: &str) -> Result<()> {
+    machine(trial, host)?;
+    let log = fs_err::read(trial.log(host))?;
+    if context.globals.json {
+        return output::json(&json!({ "host": host, "log": String::from_utf8_lossy(&log) }));
+    }
+    output::bytes(&log)
+}
+
+fn down(context: &Context, trial: &Trial) -> Result<()> {
+    if !trial.exists() {
+        return finish(context, trial, "This spec has no trial.");
+    }
+    trial.down()?;
+    finish(context, trial, "The trial is gone.")
+}
+
+/// Says `message`, or with --json gives the status.
+fn finish(context: &Context, trial: &Trial, message: &str) -> Result<()> {
+    output::note(message);
+    match context.globals.json {
+        true => status(context, trial),
+        false => Ok(()),
+    }
+}
+
+fn status(context: &Context, trial: &Trial) -> Result<()> {
+    let mut rows = vec![["HOST", "ADDRESS", "DRIVER", "STATE"].map(String::from)];
+    let mut hosts = Vec::new();
+    for (name, machine) in trial.machines()? {
+        let is_running = trial.is_running(&name)?;
+        let state = if is_running { "running" } else { "stopped" };
+        let (address, driver) = (machine.address.to_string(), machine.driver.name());
+        hosts.push(json!({
+            "name": name, "address": address, "driver": driver, "state": state,
+            "image": machine.image,
+        }));
+        rows.push([name, address, driver.into(), state.into()]);
+    }
+    let is_up = trial.is_up()?;
+    if context.globals.json {
+        let dir = trial.exists().then(|| trial.dir().to_string_lossy());
+        return output::json(&json!({ "up": is_up, "dir": dir, "hosts": hosts }));
+    }
+    if !is_up {
+        let kbuild = invocation(context);
+        output::note(&format!(
+            "No trial is running; start it with `{kbuild} up`."
+        ));
+    }
+    match hosts.is_empty() {
+        true => Ok(()),
+        false => output::table(&rows),
+    }
+}

@@ -1,0 +1,244 @@
+//! `kbuild try up`
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::io;
+use std::path::Path;
+
+use anyhow::{Context as _, Result, anyhow, bail, ensure};
+use base64::Engine;
+use base64::prelude::BASE64_URL_SAFE_NO_PAD;
+use kbuild_store::Unit;
+
+use crate::artifact::Catalogue;
+use crate::cli::context::Globals;
+use crate::cli::project::Project;
+use crate::cli::{Context, Exit, build, images, output};
+use crate::cluster::{Arch, Cluster, Host, Invalid, Pool};
+use crate::secrets::{self, Editor, NewSecret, Secret, Secrets};
+use crate::trial::{Disk, Driver, Layout, Machines, Trial, Wanted, is_native};
+
+/// Build the images, boot every host, and apply the config
+#[derive(clap::Args)]
+pub struct Args {
+    /// What runs the hosts [default: qemu where KVM works, else namespace]
+    #[arg(long)]
+    driver: Option<Driver>,
+    /// Run this host in QEMU, whatever runs the others
+    #[arg(long, value_name = "HOST")]
+    vm: Vec<String>,
+    /// Stop when the hosts have booted
+    #[arg(long)]
+    no_apply: bool,
+}
+
+pub fn run(context: &Context, trial: &Trial, args: &Args) -> Result<()> {
+    let project = super::load(context, trial)?;
+    let former = trial.machines()?;
+    let addresses = former.iter().map(|(name, one)| (name.clone(), one.address));
+    let layout = Layout::of(&project.cluster, addresses)?;
+    let drivers = drivers(&project.cluster, &former, args)?;
+    let mut disks = disks(context, &project)?;
+
+    let turn = trial.take_turn()?;
+    let plain = plain_disk(context, &project, trial)?;
+    let cluster = &project.cluster;
+    let catalogue = Catalogue::of(cluster)?;
+    let mut wanted = Vec::new();
+    disks.extend(plain.map(|disk| (None, disk)));
+    for ((pool, host), driver) in cluster.hosts().zip(drivers) {
+        let artifact = catalogue.find(&format!("cloud-init/{}/{}", pool.name, host.name))?;
+        let user_data = build::render(context, &project, &catalogue, &[artifact])?.pop();
+        let image = pool.image.as_ref().map(ToString::to_string);
+        wanted.push(Wanted {
+            host,
+            driver,
+            disk: disks.get(&image).context("a pool's image was not built")?,
+            user_data: user_data.context("a host has no user data")?.bytes,
+        });
+    }
+
+    let kbuild = super::invocation(context);
+    let bring_up = || {
+        trial.converge(cluster, &layout, &wanted, context.progress())?;
+        stand_in_for_secrets(context, &project)?;
+        super::kubeconfig(context, trial, &project)?;
+        drop(turn);
+        wait_for_hosts(context, trial, cluster)?;
+        if !args.no_apply {
+            kbuild_inside(context, trial, "reapply")?;
+            kbuild_inside(context, trial, "wait")?;
+        }
+        anyhow::Ok(())
+    };
+    bring_up().map_err(|error| {
+        anyhow!(
+            "{error:#}\nThe trial is left as it is. Look with `{kbuild} logs HOST` or \
+             `{kbuild} run -- kbuild ssh HOST`, go on with `{kbuild} up`, or end it with `{kbuild} down`"
+        )
+    })?;
+
+    super::status(context, trial)?;
+    let next = match cluster.hosts().any(|(pool, _)| pool.role.is_node()) {
+        _ if args.no_apply => "kbuild plan",
+        true => "kubectl get nodes",
+        false => "kbuild status",
+    };
+    output::note(&format!("The trial is up. Next: {kbuild} run -- {next}"));
+    Ok(())
+}
+
+/// One for each host, in order, that this machine can run. A host keeps the driver that it has.
+fn drivers(cluster: &Cluster, former: &Machines, args: &Args) -> Result<Vec<Driver>> {
+    let names = Vec::from_iter(cluster.hosts().map(|(_, host)| host.name.as_str()));
+    if let Some(name) = args.vm.iter().find(|name| !names.contains(&name.as_str())) {
+        let unknown = Invalid::unknown(name, "among the spec's hosts", &names);
+        bail!(Exit::WrongCall(unknown.to_string()));
+    }
+    let has_namespaces = former.values().any(|one| one.driver == Driver::Namespace);
+    let usual = (former.values().next()).map(|one| match has_namespaces {
+        true => Driver::Namespace,
+        false => one.driver,
+    });
+    let choose = |(pool, host): (&Pool, &Host)| {
+        let image = pool
+            .image
+            .as_ref()
+            .and_then(|name| cluster.images.get(name));
+        let arch = image.map_or_else(|| plain_arch(cluster), |image| image.arch);
+        let is_vm = args.vm.iter().any(|name| name == host.name.as_str());
+        let asked = is_vm.then_some(Driver::Qemu).or(args.driver);
+        let had = former.get(host.name.as_str()).map(|one| one.driver);
+        if let Some(had) = had.filter(|had| asked.is_some_and(|asked| asked != *had)) {
+            bail!(Exit::WrongCall(format!(
+                "{} already runs on the {} driver; to change that, run `kbuild try down` first",
+                host.name,
+                had.name()
+            )));
+        }
+        let driver = had.or(asked).or(usual);
+        let driver = driver.unwrap_or_else(|| Driver::default_for(arch));
+        driver.check(arch).map(|()| driver)
+    };
+    cluster.hosts().map(choose).collect()
+}
+
+/// The images that listed hosts use, by name.
+fn disks(context: &Context, project: &Project) -> Result<BTreeMap<Option<String>, Disk>> {
+    let used = project.cluster.hosts();
+    let used = BTreeSet::from_iter(used.filter_map(|(pool, _)| pool.image.as_deref()));
+    build_disks(context, project, &Vec::from_iter(used))
+}
+
+fn build_disks(
+    context: &Context,
+    project: &Project,
+    names: &[&str],
+) -> Result<BTreeMap<Option<String>, Disk>> {
+    let built = images::build(context, project, &context.graph()?, names, true)?;
+    let disks = built.into_iter().filter_map(|built| {
+        let mut images = project.cluster.images.values();
+        let arch = images.find(|image| *image.name == built.name)?.arch;
+        let (id, path) = (built.id, built.path?);
+        Some((Some(built.name), Disk { id, path, arch }))
+    });
+    Ok(disks.collect())
+}
+
+/// That of this machine, unless the spec's agent is for another alone.
+fn plain_arch(cluster: &Cluster) -> Arch {
+    let agents = &cluster.sources.agent;
+    let native = Arch::ALL.into_iter().find(|arch| is_native(*arch));
+    (native.filter(|arch| agents.is_empty() || agents.contains_key(arch)))
+        .or(agents.keys().next().copied())
+        .unwrap_or(Arch::Amd64)
+}
+
+/// Stands in for the system that hosts without an image bring along. It has a lock of its own in
+/// the trial's folder, so that the spec's is left alone.
+fn plain_disk(context: &Context, project: &Project, trial: &Trial) -> Result<Option<Disk>> {
+    let cluster = &project.cluster;
+    if cluster.hosts().all(|(pool, _)| pool.image.is_some()) {
+        return Ok(None);
+    }
+    let arch = plain_arch(cluster);
+    let spec = format!("cluster.name = 'trial'\nimages.plain.arch = '{arch}'");
+    let no_files = |_: &Path| unreachable!("this spec names no file");
+    let parsed = crate::spec::parse("plain", spec.as_bytes(), &no_files).value;
+    let mut plain = parsed.context("the plain image's spec is invalid")?;
+    plain.sources = cluster.sources.clone();
+    for path in plain.sources.agent.values_mut() {
+        *path = project.dir.join(&path);
+    }
+    let plain = Project {
+        dir: trial.dir().join("plain"),
+        spec_path: project.spec_path.clone(),
+        cluster: plain,
+        places: project.places.clone(),
+    };
+    fs_err::create_dir_all(&plain.dir)?;
+    let unlocked = Context::new(Globals {
+        file: None,
+        locked: false,
+        ..context.globals
+    });
+    let built = build_disks(&unlocked, &plain, &["plain"])?;
+    Ok(built.into_values().next())
+}
+
+fn stand_in_for_secrets(context: &Context, project: &Project) -> Result<()> {
+    let (cluster, access) = (&project.cluster, project.access());
+    let configs = (cluster.pools.values().map(|pool| &pool.config))
+        .chain((cluster.hosts()).filter_map(|(_, host)| host.config.as_deref()));
+    let names = configs.flat_map(|config| config.secrets().map(|(name, _)| name));
+    let known = Secrets::read(access.dir, access.cluster)?;
+    let unset = BTreeSet::from_iter(names.filter(|name| known.get(name).is_none()));
+    if unset.is_empty() {
+        return Ok(());
+    }
+    let mut editor = Editor::open(access, context.progress())?;
+    for name in &unset {
+        editor.put(NewSecret {
+            name: (*name).clone(),
+            public: String::new(),
+            value: Secret::new(BASE64_URL_SAFE_NO_PAD.encode(secrets::random::<24>()?)),
+        })?;
+    }
+    editor.finish()?;
+    output::note(&format!(
+        "The trial has random stand-ins for the secrets {}. To choose a value: {} run -- kbuild secret set NAME",
+        Vec::from_iter(unset.iter().filter_map(|name| name.for_user())).join(", "),
+        super::invocation(context),
+    ));
+    Ok(())
+}
+
+fn wait_for_hosts(context: &Context, trial: &Trial, cluster: &Cluster) -> Result<()> {
+    let machines = trial.machines()?;
+    let mut with_kubectl = Vec::new();
+    for (pool, host) in cluster.hosts() {
+        let machine = (machines.get(host.name.as_str())).context("the trial has been ended")?;
+        let label = format!("Waiting for {} to boot", host.name);
+        let _task = context.progress().task(&label, 0, Unit::Items);
+        trial.wait_for_ssh(&host.name, machine)?;
+        with_kubectl.extend(pool.role.is_node().then_some(machine));
+    }
+    let quickest = (with_kubectl.into_iter()).min_by_key(|one| one.driver == Driver::Qemu);
+    quickest.map_or(Ok(()), |machine| trial.fetch_kubectl(machine))
+}
+
+/// Its results count as progress here, so they go to standard error.
+fn kbuild_inside(context: &Context, trial: &Trial, name: &str) -> Result<()> {
+    let globals = &context.globals;
+    let mut command = trial.command("kbuild")?;
+    command
+        .args([name, "--yes"])
+        .args(globals.offline.then_some("--offline"))
+        .args(globals.locked.then_some("--locked"))
+        .args((0..globals.verbose).map(|_| "--verbose"))
+        .stdout(io::stderr());
+    ensure!(
+        command.status()?.success(),
+        "`kbuild {name}` failed in the trial"
+    );
+    Ok(())
+}

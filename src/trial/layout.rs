@@ -1,0 +1,228 @@
+//! The trial's network, worked out from the spec's addresses.
+//!
+//! A spec does not say where its subnets end, so each /24 or /64 that holds a host is one, and the
+//! trial routes between them. Hosts that go by a DNS name get an address in [`FOR_NAMES`].
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::net::{IpAddr, Ipv4Addr, SocketAddr};
+
+use anyhow::{Context, Result, bail, ensure};
+use ipnet::{IpNet, Ipv4Net};
+use kbuild_store::Digest;
+use serde::{Deserialize, Serialize};
+
+use crate::cluster::{Address, Cluster, Role};
+
+/// Reserved for benchmarks, so no spec should use it.
+const FOR_NAMES: IpNet = IpNet::V4(Ipv4Net::new_assert(Ipv4Addr::new(198, 18, 0, 0), 16));
+const API_PORT: u16 = 6443;
+
+#[derive(Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Layout {
+    /// Each subnet, with the trial's own address in it.
+    pub(super) gateways: Vec<IpNet>,
+    pub(super) hosts: BTreeMap<String, IpAddr>,
+    pub(super) names: BTreeMap<String, IpAddr>,
+    pub(super) balancer: Option<Balancer>,
+}
+
+#[derive(Debug, PartialEq, Serialize, Deserialize)]
+pub(super) struct Balancer {
+    pub listen: SocketAddr,
+    pub backends: Vec<SocketAddr>,
+}
+
+impl Layout {
+    /// `former` are hosts that the trial had before. One that has left the spec keeps its place,
+    /// unless its address is needed.
+    pub fn of(cluster: &Cluster, former: impl Iterator<Item = (String, IpAddr)>) -> Result<Self> {
+        let mut layout = Self::default();
+        let mut owners = BTreeMap::new();
+        for (_, host) in cluster.hosts() {
+            let name = host.name.as_str();
+            let ip = match &host.address {
+                Address::Ip(ip) => *ip,
+                Address::Dns(dns) => layout.name(dns.as_str()),
+            };
+            ensure!(
+                !ip.is_loopback() && host.address.to_string() != "localhost",
+                "host {name} is at {}, which is this machine; a trial needs an address of its own for each host",
+                host.address
+            );
+            if let Some(other) = owners.insert(ip, name) {
+                bail!(
+                    "hosts {other} and {name} share {}; a trial needs an address of its own for each host",
+                    host.address
+                );
+            }
+            layout.hosts.insert(name.to_owned(), ip);
+        }
+        ensure!(
+            !owners.is_empty(),
+            "the spec lists no host, so there is nothing to try; give a pool `hosts`"
+        );
+        let endpoint = cluster.kubernetes.as_ref();
+        let endpoint = endpoint.and_then(|kubernetes| kubernetes.endpoint.as_ref());
+        let endpoint_ip = endpoint.map(|endpoint| match &endpoint.host {
+            Address::Ip(ip) => *ip,
+            Address::Dns(dns) => layout.name(dns.as_str()),
+        });
+        for (name, ip) in former {
+            if !owners.contains_key(&ip) && Some(ip) != endpoint_ip {
+                layout.hosts.entry(name).or_insert(ip);
+            }
+        }
+
+        let taken = BTreeSet::from_iter(layout.hosts.values().copied().chain(endpoint_ip));
+        let subnets = BTreeSet::from_iter(layout.hosts.values().map(|ip| subnet_of(*ip)));
+        let is_inner = |net: &IpNet| subnets.iter().any(|o| o != net && o.contains(net));
+        for net in subnets.iter().filter(|net| !is_inner(net)) {
+            let mut free = net.hosts().filter(|ip| *ip != net.network());
+            let free = free.find(|ip| !taken.contains(ip));
+            let free = free.with_context(|| format!("{net} has no address left for a gateway"))?;
+            layout.gateways.push(IpNet::new(free, net.prefix_len())?);
+        }
+
+        if let Some((endpoint, mut ip)) = endpoint.zip(endpoint_ip)
+            && !owners.contains_key(&ip)
+        {
+            let servers = cluster.hosts();
+            let servers = servers.filter(|(pool, _)| pool.role == Role::ControlPlane);
+            let servers = Vec::from_iter(servers.filter_map(|(_, host)| host.address.ip()));
+            // A name must lead to an address of the family that the nodes have.
+            if let (Address::Dns(dns), Some(first)) = (&endpoint.host, servers.first()) {
+                ip = layout.gateway(*first)?.addr();
+                layout.names.insert(dns.to_string(), ip);
+            }
+            layout.balancer = Some(Balancer {
+                listen: (ip, endpoint.port).into(),
+                backends: Vec::from_iter(servers.iter().map(|ip| (*ip, API_PORT).into())),
+            });
+        }
+        Ok(layout)
+    }
+
+    /// The trial's own address in the subnet of `ip`.
+    pub(super) fn gateway(&self, ip: IpAddr) -> Result<IpNet> {
+        let found = self.gateways.iter().find(|net| net.contains(&ip));
+        Ok(*found.with_context(|| format!("no subnet of the trial holds {ip}"))?)
+    }
+
+    /// By hash, so that a name keeps its address when others come and go.
+    fn name(&mut self, name: &str) -> IpAddr {
+        let mut digest = Digest::of(name.as_bytes());
+        loop {
+            if let Some(ip) = self.names.get(name) {
+                return *ip;
+            }
+            let &[third, fourth, ..] = digest.as_bytes();
+            let ip = IpAddr::from([198, 18, third.clamp(1, 254), fourth]);
+            if !self.names.values().any(|other| *other == ip) {
+                self.names.insert(name.to_owned(), ip);
+            }
+            digest = Digest::of(digest.as_bytes());
+        }
+    }
+}
+
+/// Widened as far as it takes for `ip` to be neither its first nor its last address.
+fn subnet_of(ip: IpAddr) -> IpNet {
+    if FOR_NAMES.contains(&ip) {
+        return FOR_NAMES;
+    }
+    let mut net = IpNet::new_assert(ip, if ip.is_ipv4() { 24 } else { 64 }).trunc();
+    while let Some(wider) = net.supernet()
+        && [net.network(), net.broadcast()].contains(&ip)
+    {
+        net = wider;
+    }
+    net
+}
+
+/// An interface name within the kernel's 15 characters.
+fn interface(kind: char, of: &str) -> String {
+    format!("{kind}{}", Digest::of(of.as_bytes()).short())
+}
+
+pub(super) fn bridge(gateway: IpNet) -> String {
+    interface('b', &gateway.trunc().to_string())
+}
+
+/// The bridge's end of a host's cable.
+pub(super) fn port(host: &str) -> String {
+    interface('h', host)
+}
+
+/// The same at each boot, so that neighbours' caches stay right.
+pub(super) fn mac(of: &str) -> String {
+    let &[a, b, c, d, e, ..] = Digest::of(of.as_bytes()).as_bytes();
+    format!("02:{a:02x}:{b:02x}:{c:02x}:{d:02x}:{e:02x}")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn layout(spec: &str, former: &[(&str, &str)]) -> Result<Layout> {
+        let no_files = |_: &std::path::Path| unreachable!();
+        let checked = crate::spec::parse("spec", spec.as_bytes(), &no_files);
+        let former = former.iter();
+        Layout::of(
+            &checked.value.unwrap(),
+            former.map(|(name, ip)| (name.to_string(), ip.parse().unwrap())),
+        )
+    }
+
+    fn plain(hosts: &str) -> String {
+        format!("cluster.name = 'a'\n[pools.p]\nrole = 'plain'\nhosts = {{ {hosts} }}")
+    }
+
+    fn gateways(hosts: &str) -> String {
+        format!("{:?}", layout(&plain(hosts), &[]).unwrap().gateways)
+    }
+
+    #[test]
+    fn each_subnet_gets_a_gateway_that_is_no_hosts_address() {
+        assert_eq!(
+            gateways("a = '192.0.2.1', b = '198.51.100.7', c = '2001:db8::1', d = 'd.example'"),
+            "[192.0.2.2/24, 198.18.0.1/16, 198.51.100.1/24, 2001:db8::2/64]"
+        );
+        assert_eq!(gateways("a = '10.0.1.0', b = '10.0.0.9'"), "[10.0.0.1/23]");
+    }
+
+    #[test]
+    fn only_an_endpoint_that_is_no_host_is_balanced() {
+        let with = |endpoint: &str| {
+            let spec = format!(
+                "cluster = {{ name = 'a', kubernetes = '1.34', endpoint = 'https://{endpoint}' }}
+                 [pools.p]
+                 role = 'control-plane'
+                 hosts = {{ a = '192.0.2.10' }}"
+            );
+            layout(&spec, &[]).unwrap()
+        };
+        assert_eq!(with("192.0.2.10:6443").balancer, None);
+        let by_ip = with("192.0.2.1:6443");
+        assert_eq!(by_ip.gateways[0].to_string(), "192.0.2.2/24");
+        let backends = by_ip.balancer.unwrap().backends;
+        assert_eq!(backends, ["192.0.2.10:6443".parse().unwrap()]);
+        let by_name = with("api.example");
+        let listen = by_name.balancer.unwrap().listen;
+        assert_eq!(listen, (by_name.names["api.example"], 443).into());
+    }
+
+    #[test]
+    fn a_host_that_left_the_spec_stays_until_its_address_is_needed() {
+        let former = [("a", "10.0.0.9"), ("b", "10.0.0.2"), ("c", "10.0.0.3")];
+        let hosts = layout(&plain("a = '10.0.0.2'"), &former).unwrap().hosts;
+        assert_eq!(format!("{hosts:?}"), r#"{"a": 10.0.0.2, "c": 10.0.0.3}"#);
+    }
+
+    #[test]
+    fn hosts_need_addresses_of_their_own() {
+        for (hosts, cause) in [("a = '127.0.0.1'", "this machine"), ("", "no host")] {
+            let error = layout(&plain(hosts), &[]).unwrap_err().to_string();
+            assert!(error.contains(cause), "{error}");
+        }
+    }
+}

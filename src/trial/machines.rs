@@ -1,0 +1,208 @@
+//! The trial's hosts, whichever driver runs them: making them, and switching them on and off.
+
+use std::net::IpAddr;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use anyhow::{Context, Result};
+use kbuild_store::{Digest, Progress, atomic};
+use serde::{Deserialize, Serialize};
+
+use super::process::{self, Process};
+use super::seed::Seed;
+use super::{Layout, Machines, STATE, Trial, cgroup, layout, namespace, qemu, remove_tree, save};
+use crate::cluster::{Arch, Cluster, Host};
+
+pub(super) const CONSOLE: &str = "console.log";
+const RECORD: &str = "pid";
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, clap::ValueEnum)]
+#[serde(rename_all = "lowercase")]
+pub enum Driver {
+    /// Virtual machines that boot the whole disk
+    Qemu,
+    /// The image's root on this machine's kernel: quick, and needs root
+    Namespace,
+}
+
+impl Driver {
+    /// QEMU where it is quick, or where nothing else can run `arch`.
+    pub fn default_for(arch: Arch) -> Self {
+        if qemu::has_kvm(arch) || !is_native(arch) {
+            Self::Qemu
+        } else {
+            Self::Namespace
+        }
+    }
+
+    /// Fails, with the remedy, unless this machine can run such a host.
+    pub fn check(self, arch: Arch) -> Result<()> {
+        process::require(&[
+            ("ip", "iproute2"),
+            ("mount", "mount"),
+            ("nsenter", "util-linux"),
+            ("ssh", "openssh-client"),
+            ("ssh-keygen", "openssh-client"),
+            ("unshare", "util-linux"),
+        ])?;
+        match self {
+            Self::Qemu => qemu::check(arch),
+            Self::Namespace => namespace::check(arch),
+        }
+    }
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Qemu => "qemu",
+            Self::Namespace => "namespace",
+        }
+    }
+}
+
+pub fn is_native(arch: Arch) -> bool {
+    std::env::consts::ARCH
+        == match arch {
+            Arch::Amd64 => "x86_64",
+            Arch::Arm64 => "aarch64",
+        }
+}
+
+/// A built image.
+#[derive(Clone)]
+pub struct Disk {
+    pub id: Digest,
+    pub path: PathBuf,
+    pub arch: Arch,
+}
+
+pub struct Wanted<'a> {
+    pub host: &'a Host,
+    pub driver: Driver,
+    pub disk: &'a Disk,
+    pub user_data: Vec<u8>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Machine {
+    pub driver: Driver,
+    pub address: IpAddr,
+    pub port: u16,
+    pub user: String,
+    pub image: Digest,
+    pub(super) arch: Arch,
+    pub(super) bridge: String,
+    instance: String,
+}
+
+impl Trial {
+    /// Brings the network and the `wanted` hosts into being, and switches on those that are off.
+    /// A host whose image, address or user data changed is restarted, and keeps its /var.
+    pub fn converge(
+        &self,
+        cluster: &Cluster,
+        layout: &Layout,
+        wanted: &[Wanted],
+        progress: &dyn Progress,
+    ) -> Result<()> {
+        let public_key = self.public_key()?;
+        let mut machines = self.machines()?;
+        for name in Vec::from_iter(machines.keys().cloned()) {
+            if !layout.hosts.contains_key(&name) {
+                self.stop(&name)?;
+                remove_tree(&self.host_dir(&name))?;
+                machines.remove(&name);
+                self.keep(&machines)?;
+            }
+        }
+        self.start_network(layout)?;
+        for one in wanted {
+            let name = one.host.name.as_str();
+            let (dir, old) = (self.host_dir(name), machines.get(name));
+            let address = *layout.hosts.get(name).context("a host has no address")?;
+            let mut machine = Machine {
+                driver: one.driver,
+                address,
+                port: one.host.port.unwrap_or(22),
+                user: cluster.ssh.user.to_string(),
+                image: one.disk.id,
+                arch: one.disk.arch,
+                bridge: layout::bridge(layout.gateway(address)?),
+                instance: String::new(),
+            };
+            if let Some(old) = old.filter(|old| old.driver == Driver::Qemu)
+                && old.image != machine.image
+            {
+                progress.warn(&format!(
+                    "{name} keeps the disk that it has; for the new image, run `kbuild try down` first"
+                ));
+                (machine.image, machine.arch) = (old.image, old.arch);
+            }
+            let seed = Seed::new(name, &machine, layout, &one.user_data, &public_key)?;
+            machine.instance = seed.instance;
+            if old != Some(&machine) {
+                self.stop(name)?;
+                fs_err::create_dir_all(dir.join("seed"))?;
+                for (file, bytes) in &seed.files {
+                    atomic::write(&dir.join("seed").join(file), bytes, 0o644)?;
+                }
+                match machine.driver {
+                    Driver::Qemu => qemu::prepare(&dir, one.disk)?,
+                    Driver::Namespace => namespace::prepare(&self.dir, one.disk)?,
+                }
+                machines.insert(name.to_owned(), machine.clone());
+                self.keep(&machines)?;
+            }
+            self.start(name, &machine)?;
+        }
+        Ok(())
+    }
+
+    fn keep(&self, machines: &Machines) -> Result<()> {
+        save(&self.dir.join(STATE), machines)
+    }
+
+    pub fn is_running(&self, name: &str) -> Result<bool> {
+        Ok(Process::find(&self.host_dir(name).join(RECORD))?.is_some())
+    }
+
+    /// Switches a host on, unless it is.
+    pub fn start(&self, name: &str, machine: &Machine) -> Result<()> {
+        if self.is_running(name)? {
+            return Ok(());
+        }
+        self.stop(name)?;
+        let command = match machine.driver {
+            Driver::Qemu => qemu::command(self, name, machine)?,
+            Driver::Namespace => {
+                let mut command = self.on_network(std::env::current_exe()?)?;
+                command.args(["try", "serve-node", name]);
+                command
+            }
+        };
+        let dir = self.host_dir(name);
+        Process::start(&command, &dir, &dir.join(RECORD), &dir.join(CONSOLE)).map(drop)
+    }
+
+    /// Cuts a host's power. The cable goes first, so that its peers hear no goodbye.
+    pub fn stop(&self, name: &str) -> Result<()> {
+        self.unplug(name);
+        let dir = self.host_dir(name);
+        Process::end(&dir.join(RECORD))?;
+        cgroup::remove(&dir)
+    }
+
+    /// The file that holds what a host has said on its console or in its journal.
+    pub fn log(&self, name: &str) -> PathBuf {
+        self.host_dir(name).join(CONSOLE)
+    }
+}
+
+/// Copies a disk with its holes. `to` appears only when it is whole.
+pub(super) fn copy_disk(from: &Path, to: &Path, room: u64) -> Result<()> {
+    let staged = to.with_extension("new");
+    let options = ["--reflink=auto", "--no-preserve=mode"];
+    process::run(Command::new("cp").args(options).arg(from).arg(&staged))?;
+    let file = fs_err::File::options().write(true).open(&staged)?;
+    file.set_len(file.metadata()?.len() + room)?;
+    Ok(fs_err::rename(staged, to)?)
+}

@@ -1,0 +1,126 @@
+//! Virtual machines: a copy of the disk, booted by UEFI, with a tap on the trial's bridge.
+
+use std::fs::{self, File};
+use std::path::Path;
+use std::process::Command;
+
+use anyhow::{Context, Result};
+
+use super::machines::{Disk, copy_disk, is_native};
+use super::{Machine, Trial, layout, process};
+use crate::cluster::Arch;
+
+/// Added to the disk as a hole, for /var to grow into.
+const ROOM: u64 = 16 << 30;
+
+struct Platform {
+    program: (&'static str, &'static str),
+    machine: &'static str,
+    /// The cheapest to emulate that runs the images.
+    cpu: &'static str,
+    firmware_package: &'static str,
+    /// Where distributions keep the firmware and its empty variables, below /usr/share.
+    firmware: &'static [[&'static str; 2]],
+}
+
+fn platform(arch: Arch) -> Platform {
+    match arch {
+        Arch::Amd64 => Platform {
+            program: ("qemu-system-x86_64", "qemu-system-x86"),
+            machine: "q35",
+            cpu: "Nehalem",
+            firmware_package: "ovmf",
+            firmware: &[
+                ["OVMF/OVMF_CODE_4M.fd", "OVMF/OVMF_VARS_4M.fd"],
+                ["OVMF/OVMF_CODE.fd", "OVMF/OVMF_VARS.fd"],
+                ["edk2/ovmf/OVMF_CODE.fd", "edk2/ovmf/OVMF_VARS.fd"],
+                ["edk2/x64/OVMF_CODE.4m.fd", "edk2/x64/OVMF_VARS.4m.fd"],
+                ["qemu/ovmf-x86_64-code.bin", "qemu/ovmf-x86_64-vars.bin"],
+                ["qemu/edk2-x86_64-code.fd", "qemu/edk2-i386-vars.fd"],
+            ],
+        },
+        Arch::Arm64 => Platform {
+            program: ("qemu-system-aarch64", "qemu-system-arm"),
+            machine: "virt,gic-version=max",
+            cpu: "cortex-a72",
+            firmware_package: "qemu-efi-aarch64",
+            firmware: &[
+                ["AAVMF/AAVMF_CODE.fd", "AAVMF/AAVMF_VARS.fd"],
+                ["edk2/aarch64/QEMU_CODE.fd", "edk2/aarch64/QEMU_VARS.fd"],
+                ["qemu/edk2-aarch64-code.fd", "qemu/edk2-arm-vars.fd"],
+            ],
+        },
+    }
+}
+
+fn firmware(arch: Arch) -> Result<[std::path::PathBuf; 2]> {
+    let platform = platform(arch);
+    let pairs = platform.firmware.iter();
+    let mut pairs = pairs.map(|pair| pair.map(|file| Path::new("/usr/share").join(file)));
+    let package = platform.firmware_package;
+    (pairs.find(|pair| pair.iter().all(|file| file.is_file()))).with_context(|| {
+        format!("found no UEFI firmware for {arch}; install the package {package}")
+    })
+}
+
+/// Some virtual machines offer /dev/kvm on a processor that cannot back it, and guests crash there.
+pub(super) fn has_kvm(arch: Arch) -> bool {
+    let cpu = fs::read_to_string("/proc/cpuinfo").unwrap_or_default();
+    let mut flags = cpu.split_whitespace();
+    is_native(arch)
+        && (arch != Arch::Amd64 || flags.any(|flag| ["vmx", "svm"].contains(&flag)))
+        && (File::options().read(true).write(true).open("/dev/kvm")).is_ok()
+}
+
+pub(super) fn check(arch: Arch) -> Result<()> {
+    process::require(&[platform(arch).program])?;
+    firmware(arch).map(drop)
+}
+
+/// Gives the host kept in `dir` its disk and firmware, unless it has them.
+pub(super) fn prepare(dir: &Path, disk: &Disk) -> Result<()> {
+    let [code, variables] = firmware(disk.arch)?;
+    for (from, to, room) in [
+        (&code, "code.fd", 0),
+        (&variables, "variables.fd", 0),
+        (&disk.path, "disk.raw", ROOM),
+    ] {
+        if !dir.join(to).exists() {
+            copy_disk(from, &dir.join(to), room)?;
+        }
+    }
+    Ok(())
+}
+
+/// Plugs the host in, and gives the command to run in its folder.
+pub(super) fn command(trial: &Trial, name: &str, machine: &Machine) -> Result<Command> {
+    let (port, mac, bridge) = (layout::port(name), layout::mac(name), &machine.bridge);
+    for line in [
+        format!("tuntap add {port} mode tap"),
+        format!("link set {port} master {bridge} up"),
+    ] {
+        process::run(trial.on_network("ip")?.args(line.split(' ')))?;
+    }
+    let platform = platform(machine.arch);
+    let (accelerator, cpu) = match has_kvm(machine.arch) {
+        true => ("kvm", "host"),
+        false => ("tcg", platform.cpu),
+    };
+    // The serial number keeps cloud-init from looking for any cloud.
+    let arguments = format!(
+        "-machine {} -accel {accelerator} -cpu {cpu} -smp 2 -m 2048 -nodefaults -display none \
+         -serial stdio -device virtio-rng-pci -smbios type=1,serial=ds=nocloud \
+         -drive if=pflash,format=raw,readonly=on,file=code.fd \
+         -drive if=pflash,format=raw,file=variables.fd \
+         -drive if=none,id=disk,format=raw,cache=unsafe,discard=unmap,file=disk.raw \
+         -device virtio-blk-pci,drive=disk,bootindex=0 \
+         -blockdev driver=vvfat,node-name=seed,dir=seed,label=CIDATA,read-only=on \
+         -device virtio-blk-pci,drive=seed \
+         -netdev tap,id=net,ifname={port},script=no,downscript=no \
+         -device virtio-net-pci,netdev=net,mac={mac},romfile=",
+        platform.machine
+    );
+    let mut command = trial.on_network(platform.program.0)?;
+    command.args(arguments.split(' '));
+    Ok(command)
+}
