@@ -12,10 +12,10 @@ use kbuild_store::Digest;
 use serde::{Deserialize, Serialize};
 
 use crate::cluster::{Address, Cluster, Role};
+use crate::kubernetes::api_port;
 
 /// Reserved for benchmarks, so no spec should use it.
 const FOR_NAMES: IpNet = IpNet::V4(Ipv4Net::new_assert(Ipv4Addr::new(198, 18, 0, 0), 16));
-const API_PORT: u16 = 6443;
 
 #[derive(Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Layout {
@@ -88,15 +88,21 @@ impl Layout {
         {
             let servers = cluster.hosts();
             let servers = servers.filter(|(pool, _)| pool.role == Role::ControlPlane);
-            let servers = Vec::from_iter(servers.filter_map(|(_, host)| host.address.ip()));
+            let servers = Vec::from_iter(servers.filter_map(|(pool, host)| {
+                let config = host.config.as_deref().unwrap_or(&pool.config);
+                Some(SocketAddr::new(
+                    host.address.ip()?,
+                    api_port(cluster, config),
+                ))
+            }));
             // A name must lead to an address of the family that the nodes have.
             if let (Address::Dns(dns), Some(first)) = (&endpoint.host, servers.first()) {
-                ip = layout.gateway(*first)?.addr();
+                ip = layout.gateway(first.ip())?.addr();
                 layout.names.insert(dns.to_string(), ip);
             }
             layout.balancer = Some(Balancer {
                 listen: (ip, endpoint.port).into(),
-                backends: Vec::from_iter(servers.iter().map(|ip| (*ip, API_PORT).into())),
+                backends: servers,
             });
         }
         Ok(layout)

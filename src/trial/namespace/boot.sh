@@ -17,8 +17,10 @@ echo 'datasource_list: [NoCloud]' | put /etc/cloud/cloud.cfg.d/99-kbuild-trial.c
 
 flags() { unit=$1 && shift && echo "LOCAL_FLAGS=$*" | put "/etc/kubernetes/local/$unit.env"; }
 # The disk, the swap and the connection table are this machine's.
-flags kubelet --fail-swap-on=false --fail-cgroupv1=false '--eviction-hard=memory.available<100Mi' \
-  --image-gc-high-threshold=100
+version_1=--fail-cgroupv1=false
+[ ! -e /sys/fs/cgroup/cgroup.controllers ] || version_1=
+flags kubelet --fail-swap-on=false '--eviction-hard=memory.available<100Mi' \
+  --image-gc-high-threshold=100 "$version_1"
 flags kube-proxy --conntrack-max-per-core=0
 flags etcd --unsafe-no-fsync
 
@@ -67,7 +69,7 @@ ln -s ../kbuild-trial-off.service $units/poweroff.target.wants
 ln -s ../kbuild-trial-off.service $units/halt.target.wants
 
 # Version 2 filters devices with BPF, which systemd attaches to the node's top cgroup.
-[ ! -e /sys/fs/cgroup/cgroup.controllers ] || put $units/-.slice.d/kbuild-trial.conf <<END
+[ -n "$version_1" ] || put $units/-.slice.d/kbuild-trial.conf <<END
 [Slice]
 DevicePolicy=closed
 DeviceAllow=block-* m

@@ -77,4 +77,4 @@ fi
 
 pivot_root . mnt
 cd /
-exec /usr/bin/env -i PATH=/usr/sbin:/usr/bin /usr/bin/sh /$own/boot.sh "$NAME" "$ROOT_HASH"
+exec /usr/bin/env -i PATH=/usr/sbin:/usr/bin /usr/bin/sh /$own/boot.sh "$HOST" "$ROOT_HASH"
