@@ -28,7 +28,12 @@ units=/run/systemd/system
 mkdir -p $units/sysinit.target.wants $units/poweroff.target.wants $units/halt.target.wants
 for unit in systemd-udevd.service systemd-pstore.service systemd-random-seed.service \
   systemd-binfmt.service systemd-repart.service getty.target proc-sys-fs-binfmt_misc.automount \
-  sys-fs-fuse-connections.mount dev-hugepages.mount proc-fs-nfsd.mount fstrim.timer; do
+  sys-fs-fuse-connections.mount dev-hugepages.mount fstrim.timer; do
+  ln -s /dev/null $units/$unit
+done
+
+# NFS's helpers need a part of the kernel that a node cannot load.
+[ -d /proc/net/rpc ] || for unit in nfs-client.target rpc_pipefs.target run-rpc_pipefs.mount; do
   ln -s /dev/null $units/$unit
 done
 
