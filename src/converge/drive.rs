@@ -211,6 +211,7 @@ fn perform(steps: &Steps, seat: &Seat, command: Command) -> Event {
 fn work(errand: Errand, goal: &Goal, plan: &HostPlan, member: &Member, survey: &Survey) -> Work {
     let node = survey.node(&goal.host.name);
     let is_new = member.condition == Condition::New;
+    let has_marks = !goal.pool.labels.is_empty() || !goal.pool.taints.is_empty();
     Work {
         impact: match plan.needs_apply {
             false => Impact::None,
@@ -224,8 +225,7 @@ fn work(errand: Errand, goal: &Goal, plan: &HostPlan, member: &Member, survey: &
         restarts_etcd: member.is_etcd && plan.restarts.iter().any(|unit| unit == "etcd.service"),
         relabels: errand != Errand::RollBack
             && goal.pool.role.is_node()
-            && (plan.node_patch.is_some()
-                || (node.is_none() && member.condition != Condition::Serving)),
+            && (plan.node_patch.is_some() || (node.is_none() && has_marks)),
     }
 }
 

@@ -16,6 +16,8 @@ mod push;
 mod rollback;
 mod steps;
 mod survey;
+#[cfg(test)]
+mod tests;
 mod vault;
 
 use anyhow::Result;

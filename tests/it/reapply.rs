@@ -171,7 +171,8 @@ fn changed_keys_are_refused_on_host_and_bastion_until_forgotten() {
     let ssh = format!("bastion = \"{}\"", hops.join(","));
     write_spec(&project, &ssh, &[host.address], MOTD);
     assert_eq!(actions(&project, "reapply"), ["write"]);
-    assert_eq!((bastion.logins(), inner.logins()), (1, 1));
+    // To compare, to apply, and to confirm.
+    assert_eq!((bastion.logins(), inner.logins()), (3, 3));
 
     for (changed, alias) in [(&host, "h0.demo"), (&bastion, ".bastion.demo")] {
         changed.change_host_key();
@@ -188,7 +189,7 @@ fn changed_keys_are_refused_on_host_and_bastion_until_forgotten() {
 
 #[test]
 #[ignore = "needs tests/run"]
-fn hosts_that_fail_do_not_stop_the_others() {
+fn hosts_that_fail_are_left_as_they_were_while_other_new_ones_finish() {
     let (project, [foreign, full, good]) = lab();
     foreign.sh(r#"mkdir /etc/kbuild; echo '{"cluster":"other"}' >/etc/kbuild/identity.json"#);
     full.sh("echo theirs >/etc/motd; mount -t tmpfs -o size=4k none /srv; echo x >/srv/x");
@@ -202,7 +203,7 @@ fn hosts_that_fail_do_not_stop_the_others() {
     write_spec(&project, "", &addresses, &config);
 
     kbuild(&project, &["plan", "--exit-code"]).exits(1);
-    let done = kbuild(&project, &["reapply", "--json", "--parallel", "1"]).exits(1);
+    let done = kbuild(&project, &["reapply", "--json"]).exits(1);
     let done = done.says(&["Connection refused", "cluster \"other\"", "No space left"]);
     assert_eq!(each(&done, "action")[0], "unreachable");
     let failed: Vec<_> = each(&done, "error").iter().map(Value::is_string).collect();
@@ -212,7 +213,7 @@ fn hosts_that_fail_do_not_stop_the_others() {
     assert!(!foreign.path("/var/lib/kbuild").exists());
 
     full.sh("rm /srv/x; mount -o remount,bind,ro /srv");
-    let again = kbuild(&project, &["reapply"]).exits(1);
+    let again = kbuild(&project, &["reapply", "--retry"]).exits(1);
     again.says(&["/srv/a: Read-only file system", "stay as they were"]);
     assert!(!full.written().contains(".kbuild-"));
 }

@@ -69,7 +69,7 @@ struct Due<'a> {
 
 impl Due<'_> {
     fn cordons(&self) -> bool {
-        self.work.drains && self.member.cordon == Cordon::None
+        self.work.drains && self.member.cordon != Cordon::Theirs
     }
 
     fn change(&self) -> Job {
