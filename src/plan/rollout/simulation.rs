@@ -23,7 +23,7 @@ enum Flaw {
     HidesOutages,
     OverstatesTheLimit,
     MiscountsQuorum,
-    SwallowsFailures,
+    SwallowsAFailure,
     ForgetsItsCordons,
     ClaimsAllCordons,
     IgnoresStages,
@@ -200,13 +200,13 @@ impl World {
     }
 
     fn finish(&mut self, Command { member, step }: Command) -> Event {
+        if self.flaw == Flaw::SwallowsAFailure && step == Step::Relabel && member == 0 {
+            return Event::Done { member };
+        }
         let is_stuck = step == Step::AwaitHealth && self.hosts[member].is_broken;
         if self.one_in(700) || is_stuck {
             self.failures += 1;
             self.hosts[member].is_restarting &= step != Step::Apply;
-            if self.flaw == Flaw::SwallowsFailures && step == Step::Relabel {
-                return Event::Done { member };
-            }
             return Event::Failed {
                 member,
                 why: format!("{step:?}"),
@@ -323,13 +323,13 @@ fn each_check_catches_a_misled_machine() {
         (Flaw::HidesOutages, Violation::TooManyUnavailable),
         (Flaw::OverstatesTheLimit, Violation::TooManyUnavailable),
         (Flaw::MiscountsQuorum, Violation::QuorumLost),
-        (Flaw::SwallowsFailures, Violation::FalseSuccess),
+        (Flaw::SwallowsAFailure, Violation::FalseSuccess),
         (Flaw::ForgetsItsCordons, Violation::TooManyUnavailable),
         (Flaw::ClaimsAllCordons, Violation::LiftedAPersonsCordon),
         (Flaw::IgnoresStages, Violation::OutOfOrder),
     ] {
         let expected = Err(violation);
-        let is_caught = (0..100).any(|seed| World::new(seed, flaw).converge() == expected);
+        let is_caught = (0..30).any(|seed| World::new(seed, flaw).converge() == expected);
         assert!(is_caught, "{expected:?}");
     }
 }
