@@ -24,15 +24,25 @@
 //! `system:nodes` must be allowed to `list` and `watch` `nodes`. `control` both approves and signs
 //! kubelets' renewals, so they need no binding.
 
+mod api;
+mod call;
+mod certs;
+mod control;
+mod health;
+mod network;
+mod retry;
 mod settings;
+mod watch;
 
-use std::collections::BTreeMap;
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
+use std::panic::AssertUnwindSafe;
 use std::path::{Path, PathBuf};
+use std::thread::Scope;
 
-use anyhow::{Result, bail};
-use serde::{Deserialize, Serialize};
+use anyhow::Result;
 
+pub use call::{Answer, Call, EtcdMember, EtcdStatus, answer};
+pub use certs::certificate_expiry;
 pub use settings::{ControlPlaneSettings, NetworkSettings, NodeSettings};
 
 pub const SETTINGS_FILE: &str = "/etc/kubernetes/node.json";
@@ -73,65 +83,21 @@ pub enum CertsCommand {
 impl Command {
     /// `root` stands for `/`. The daemons return only if they cannot start.
     pub fn run(&self, root: &Path, log: Log) -> Result<()> {
-        log(&NodeSettings::read(root)?.name);
-        bail!("not available yet")
+        match self {
+            Self::Certs(CertsCommand::Sync) => certs::sync(root, log),
+            Self::Certs(CertsCommand::Renew { force }) => certs::renew(root, *force, log),
+            Self::Network => network::run(root, log),
+            Self::Control => control::run(root, log),
+        }
     }
 }
 
-/// A question for a server on this host.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Call {
-    /// A request to this control-plane host's own API server, as its administrator.
-    Api {
-        method: String,
-        /// With any query, such as `/api/v1/nodes?limit=500`.
-        path: String,
-        content_type: Option<String>,
-        body: String,
-    },
-    /// The health of this host's etcd member, and the members that it knows.
-    Etcd,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Answer {
-    /// Whatever the server said, refusals included.
-    Api {
-        status: u16,
-        body: String,
-    },
-    Etcd(EtcdStatus),
-    /// The server did not answer, and why.
-    Unreachable(String),
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct EtcdStatus {
-    /// Why this member is unhealthy. A healthy one has a quorum and no alarm.
-    pub problem: Option<String>,
-    pub members: Vec<EtcdMember>,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct EtcdMember {
-    /// Empty for a member that has never started.
-    pub name: String,
-    pub peer_urls: Vec<String>,
-    pub is_learner: bool,
-}
-
-/// Fails only if the call is malformed, or is for a server that this host does not run.
-pub fn answer(root: &Path, _call: &Call) -> Result<Answer> {
-    NodeSettings::read(root)?;
-    bail!("not available yet")
-}
-
-/// When each certificate in use ends, CAs included, in seconds since 1970, by name. Empty on a
-/// host that has none.
-pub fn certificate_expiry(_root: &Path) -> Result<BTreeMap<String, i64>> {
-    Ok(BTreeMap::new())
+/// Runs a part of a daemon. Its panic ends the process, so that systemd starts it afresh.
+fn spawn<'scope>(scope: &'scope Scope<'scope, '_>, part: impl FnOnce() + Send + 'scope) {
+    scope.spawn(|| {
+        let _ = std::panic::catch_unwind(AssertUnwindSafe(part));
+        std::process::exit(1)
+    });
 }
 
 fn under(root: &Path, path: &str) -> PathBuf {

@@ -3,7 +3,7 @@
 use std::net::SocketAddr;
 use std::path::Path;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
 
@@ -56,5 +56,11 @@ impl NodeSettings {
         let path = super::under(root, super::SETTINGS_FILE);
         let bytes = fs_err::read(&path)?;
         crate::versioned::parse(&path.display().to_string(), &bytes, Self::VERSION)
+    }
+
+    pub(super) fn control_plane(&self) -> Result<&ControlPlaneSettings> {
+        self.control_plane
+            .as_ref()
+            .context("this host is not on the control plane")
     }
 }
