@@ -23,6 +23,8 @@ use tempfile::NamedTempFile;
 use crate::{Blob, Digest, Error};
 
 const FORMAT: &str = "kbuild store 1";
+/// How the name of a run's directory starts.
+const RUN: &str = "kbuild-run-";
 /// The modification time of a finished whole file. Any write to it changes this.
 const SEALED_AT: Duration = Duration::from_secs(1);
 
@@ -198,12 +200,14 @@ impl Store {
         let gate = File::open(&tmp)?;
         gate.lock()?;
         for entry in fs::read_dir(&tmp)?.flatten() {
-            if File::open(entry.path()).is_ok_and(|dir| dir.try_lock().is_ok()) {
+            // The store may have been put in a folder that has a `tmp` of its own.
+            let is_ours = entry.file_name().to_string_lossy().starts_with(RUN);
+            if is_ours && File::open(entry.path()).is_ok_and(|dir| dir.try_lock().is_ok()) {
                 // Another user's leftovers may not be ours to remove.
                 let _ = fs::remove_dir_all(entry.path());
             }
         }
-        let dir = tempfile::Builder::new().prefix("run-").tempdir_in(&tmp)?;
+        let dir = tempfile::Builder::new().prefix(RUN).tempdir_in(&tmp)?;
         let lock = File::open(&dir)?;
         lock.lock()?;
         Ok(Scratch { dir, _lock: lock })
@@ -292,7 +296,7 @@ mod tests {
         let dir = tempfile::tempdir().unwrap();
         let live = Store::open(dir.path()).unwrap();
         let mut unfinished = live.writer().unwrap();
-        let dead = dir.path().join("tmp/run-dead");
+        let dead = dir.path().join("tmp/kbuild-run-dead");
         fs::create_dir(&dead).unwrap();
         fs::write(dead.join("half"), "x").unwrap();
 
@@ -301,6 +305,15 @@ mod tests {
         unfinished.append(b"still here").unwrap();
         let blob = unfinished.finish().unwrap();
         assert_eq!(live.read(blob).unwrap(), b"still here");
+    }
+
+    #[test]
+    fn a_store_in_a_folder_that_had_its_own_tmp_leaves_that_alone() {
+        let dir = tempfile::tempdir().unwrap();
+        let theirs = ["tmp/thesis", "tmp/run-2024"].map(|name| dir.path().join(name));
+        theirs.iter().try_for_each(fs::create_dir_all).unwrap();
+        Store::open(dir.path()).unwrap().put(b"object").unwrap();
+        assert!(theirs.iter().all(|path| path.exists()));
     }
 
     #[test]
