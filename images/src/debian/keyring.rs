@@ -2,7 +2,7 @@
 //!
 //! The `pgp` crate does the mathematics and leaves the policy to us. A file is accepted if one
 //! signature on it uses a strong hash, has not expired, and is by a key that may sign and is
-//! neither expired nor revoked. A subkey must also be bound to such a primary key, both ways.
+//! not short, expired or revoked. A subkey must also be bound to such a primary key, both ways.
 
 use std::io::Read;
 
@@ -10,12 +10,14 @@ use anyhow::{Context, Result, anyhow, bail, ensure};
 use pgp::composed::{CleartextSignedMessage, Deserializable, SignedPublicKey, SignedPublicSubKey};
 use pgp::crypto::hash::HashAlgorithm;
 use pgp::packet::{PublicKey, Signature, SignatureType, SubpacketData};
-use pgp::types::{KeyDetails, Tag};
+use pgp::ser::Serialize;
+use pgp::types::{KeyDetails, PublicParams, Tag};
 
 use super::Timestamp;
 use crate::deb::Deb;
 
 const ARMOUR: &str = "-----BEGIN PGP PUBLIC KEY BLOCK-----";
+const MIN_KEY_BITS: u16 = 2048;
 const MAX_KEYRING_BYTES: u64 = 4 << 20;
 const MAX_PACKAGE_BYTES: u64 = 64 << 20;
 
@@ -155,6 +157,7 @@ fn is_strong(signature: &Signature) -> bool {
 /// Gives the newest self-signature, which says what the key may do and for how long.
 fn check_primary(key: &SignedPublicKey, now: Timestamp) -> Result<&Signature> {
     let (primary, details) = (&key.primary_key, &key.details);
+    check_size(primary)?;
     let is_own = |signature: &&Signature| signature.verify_key(primary).is_ok();
     ensure!(
         !details.revocation_signatures.iter().any(|s| is_own(&s)),
@@ -196,8 +199,26 @@ fn check_subkey(primary: &PublicKey, subkey: &SignedPublicSubKey, now: Timestamp
     let binding = (bindings.into_iter().max_by_key(|s| created(s)))
         .filter(|binding| binding.embedded_signature().is_some_and(agrees))
         .context("the subkey is not bound to its primary key")?;
+    check_size(&subkey.key)?;
     check_may_sign(binding)?;
     check_key_expiry(&subkey.key, binding, now)
+}
+
+fn check_size(key: &impl KeyDetails) -> Result<()> {
+    let params @ (PublicParams::RSA(_) | PublicParams::DSA(_)) = key.public_params() else {
+        return Ok(());
+    };
+    // Both start with their modulus, and OpenPGP starts a number with its length in bits.
+    let bytes = params.to_bytes()?;
+    let bits = bytes
+        .first_chunk()
+        .map_or(0, |two| u16::from_be_bytes(*two));
+    ensure!(
+        bits >= MIN_KEY_BITS,
+        "the key has only {bits} bits; the repository's owner must sign with one of \
+         {MIN_KEY_BITS} or more"
+    );
+    Ok(())
 }
 
 fn check_may_sign(own: &Signature) -> Result<()> {
