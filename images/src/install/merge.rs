@@ -8,7 +8,10 @@ use super::package::{Member, MemberKind, Package};
 use crate::content::Content;
 use crate::tree::{Kind, Node, Tree};
 
-pub fn merge(packages: &[Package]) -> Result<Tree> {
+/// The user and group that packages name for a path. Accounts are known only once the tree is.
+type NamedOwners<'a> = HashMap<String, &'a (String, String)>;
+
+pub fn merge(packages: &[Package]) -> Result<(Tree, NamedOwners<'_>)> {
     let diversions: HashMap<&str, (&str, &str)> = (packages.iter())
         .flat_map(|package| {
             (package.scripts.diversions.iter())
@@ -17,6 +20,7 @@ pub fn merge(packages: &[Package]) -> Result<Tree> {
         .collect();
     let mut tree = Tree::default();
     let mut owners: HashMap<String, &Package> = HashMap::new();
+    let mut named = NamedOwners::new();
     // base-files brings the links /bin, /lib and /sbin, through which others may ship files.
     let (first, others): (Vec<_>, Vec<_>) = packages.iter().partition(|p| p.name == "base-files");
     for package in first.into_iter().chain(others) {
@@ -25,20 +29,26 @@ pub fn merge(packages: &[Package]) -> Result<Tree> {
                 Some(&(to, diverter)) if diverter != package.name => to,
                 _ => &member.path,
             };
-            place(&mut tree, &mut owners, package, path, node(package, member))
+            let placed = place(&mut tree, &mut owners, package, path, node(package, member))
                 .with_context(|| format!("cannot install the package {}", package.name))?;
+            match (placed, &member.owner_names) {
+                (Some(real), Some(names)) => named.insert(real, names),
+                (Some(real), None) => named.remove(&real),
+                (None, _) => None,
+            };
         }
     }
-    Ok(tree)
+    Ok((tree, named))
 }
 
+/// Where the node went, unless what was there stays.
 fn place<'a>(
     tree: &mut Tree,
     owners: &mut HashMap<String, &'a Package>,
     package: &'a Package,
     path: &str,
     node: Node,
-) -> Result<()> {
+) -> Result<Option<String>> {
     let real = tree.locate(path)?;
     let is_shared_directory = match &node.kind {
         Kind::Directory => tree.follow(&real).is_some_and(Node::is_directory),
@@ -47,11 +57,11 @@ fn place<'a>(
         Kind::File(_) => false,
     };
     if is_shared_directory {
-        return Ok(());
+        return Ok(None);
     }
     if let Some(owner) = owners.get(&real).filter(|owner| owner.name != package.name) {
         if owner.replaces(&package.name) {
-            return Ok(());
+            return Ok(None);
         }
         if !package.replaces(&owner.name) {
             bail!(
@@ -60,8 +70,9 @@ fn place<'a>(
             );
         }
     }
-    owners.insert(tree.insert(&real, node)?, package);
-    Ok(())
+    let real = tree.insert(&real, node)?;
+    owners.insert(real.clone(), package);
+    Ok(Some(real))
 }
 
 fn node(package: &Package, member: &Member) -> Node {

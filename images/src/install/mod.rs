@@ -74,7 +74,7 @@ pub fn pin_accounts(
     packages: &[Package],
     setup: &Setup,
 ) -> Result<AccountIds> {
-    let tree = merge::merge(packages)?;
+    let (tree, _) = merge::merge(packages)?;
     let reader = ContentReader::new(graph.store());
     let declared = setup.declared_accounts(names);
     Ok(Accounts::gather(&tree, &reader, declared, &setup.account_ids)?.into_ids())
@@ -82,13 +82,19 @@ pub fn pin_accounts(
 
 pub fn install(graph: &Graph, packages: &[Package], setup: &Setup) -> Result<Installed> {
     let reader = ContentReader::new(graph.store());
-    let mut tree = merge::merge(packages)?;
+    let (mut tree, named) = merge::merge(packages)?;
     let names: Vec<&str> = packages
         .iter()
         .map(|package| package.name.as_str())
         .collect();
     let declared = setup.declared_accounts(&names);
     let accounts = Accounts::gather(&tree, &reader, declared, &setup.account_ids)?;
+    for (path, (user, group)) in named {
+        if let Some(node) = tree.get_mut(&path) {
+            node.uid = accounts.uid(user).unwrap_or(node.uid);
+            node.gid = accounts.gid(group).unwrap_or(node.gid);
+        }
+    }
     accounts.write(&mut tree)?;
 
     let alternatives = packages

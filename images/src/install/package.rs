@@ -17,7 +17,7 @@ use crate::deb::Deb;
 
 const UNPACK: Step = Step {
     kind: "unpack",
-    version: 1,
+    version: 2,
 };
 /// Debian's largest packages have about a tenth of this.
 const MAX_ENTRIES: usize = 1_000_000;
@@ -38,6 +38,9 @@ pub(super) struct Member {
     pub kind: MemberKind,
     pub mode: u16,
     pub owner: (u32, u32),
+    /// Absent for plain root. As with dpkg, a name that the image knows wins over the number.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub owner_names: Option<(String, String)>,
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub xattrs: BTreeMap<String, Vec<u8>>,
 }
@@ -69,18 +72,31 @@ impl Package {
 pub fn unpack_all(graph: &Graph, debs: &[(&str, Blob)], drop: &[String]) -> Result<Vec<Package>> {
     let mut debs = debs.to_vec();
     debs.sort_by_key(|(_, deb)| Reverse(deb.size));
-    let total = debs.iter().map(|(_, deb)| deb.size).sum();
-    let label = format!("Unpacking {} packages", debs.len());
-    let task = std::sync::OnceLock::new();
-    let mut packages = map_in_order(&debs, |&(name, deb)| {
-        let package = graph.run(UNPACK, &(deb, drop, PACK_VERSION), || {
-            task.get_or_init(|| graph.progress().task(&label, total, Unit::Bytes));
-            unpack(graph.store(), graph.store().open_object(deb)?, drop)
-        });
-        task.get().inspect(|task| task.advance(deb.size));
-        let package = package.with_context(|| format!("cannot unpack the package {name}"))?;
-        anyhow::Ok(package.value)
+    let inputs = |deb| (deb, drop, PACK_VERSION);
+    let mut packages = Vec::new();
+    let mut missing = Vec::new();
+    let found = map_in_order(&debs, |&(_, deb)| {
+        graph.lookup::<Package>(UNPACK, &inputs(deb))
     })?;
+    for (deb, found) in debs.into_iter().zip(found) {
+        match found {
+            Some(built) => packages.push(built.value),
+            None => missing.push(deb),
+        }
+    }
+    if !missing.is_empty() {
+        let plural = if missing.len() == 1 { "" } else { "s" };
+        let label = format!("Unpacking {} package{plural}", missing.len());
+        let total = missing.iter().map(|(_, deb)| deb.size).sum();
+        let task = graph.progress().task(&label, total, Unit::Bytes);
+        packages.extend(map_in_order(&missing, |&(name, deb)| {
+            let work = || unpack(graph.store(), graph.store().open_object(deb)?, drop);
+            let package = graph.run(UNPACK, &inputs(deb), work);
+            task.advance(deb.size);
+            let package = package.with_context(|| format!("cannot unpack the package {name}"))?;
+            anyhow::Ok(package.value)
+        })?);
+    }
     packages.sort_by(|a, b| a.name.cmp(&b.name));
     Ok(packages)
 }
@@ -128,11 +144,16 @@ pub fn unpack(store: &Store, deb: impl Read, drop: &[String]) -> Result<Package>
             other => bail!("{path} is of a kind that an image cannot hold ({other:?})"),
         };
         let header = entry.header();
+        let owner = (header.uid()?.try_into()?, header.gid()?.try_into()?);
+        let [user, group] = [header.username_bytes(), header.groupname_bytes()]
+            .map(|name| String::from_utf8_lossy(name.unwrap_or_default()).into_owned());
+        let is_root = owner == (0, 0) && user == "root" && group == "root";
         members.push(Member {
             path,
             kind,
             mode: (header.mode()? & 0o7777) as u16,
-            owner: (header.uid()?.try_into()?, header.gid()?.try_into()?),
+            owner,
+            owner_names: (!is_root).then_some((user, group)),
             xattrs: xattrs(&mut entry)?,
         });
     }

@@ -80,6 +80,7 @@ fn unpack(store: &Store, programs: &Programs, blob: Blob) -> Result<Package> {
             kind: MemberKind::File(file.with_context(|| format!("it has no program {name}"))?),
             mode: 0o755,
             owner: (0, 0),
+            owner_names: None,
             xattrs: BTreeMap::new(),
         })
     };

@@ -241,3 +241,32 @@ fn pam_profiles_stack_by_priority() {
         "auth\t[success=2] b.so\nauth\t[success=1] a.so later\nauth requisite pam_deny.so\n"
     );
 }
+
+#[test]
+fn progress_counts_only_the_packages_that_need_unpacking() {
+    #[derive(Default)]
+    struct Labels(std::sync::Mutex<Vec<(String, u64)>>);
+    impl kbuild_store::Progress for Labels {
+        fn task(
+            &self,
+            label: &str,
+            total: u64,
+            _: kbuild_store::Unit,
+        ) -> Box<dyn kbuild_store::Task> {
+            self.0.lock().unwrap().push((label.into(), total));
+            Box::new(Silent)
+        }
+        fn warn(&self, _: &str) {}
+        fn detail(&self, _: &str) {}
+    }
+    let (mut bench, labels) = (Bench::new(), Arc::new(Labels::default()));
+    let debs = ["a", "b", "c"].map(|name| deb(name, &[], &[]));
+    bench.unpack(&debs[..2], &[]).unwrap();
+    let store = Store::open(bench.graph.store().root()).unwrap();
+    bench.graph = Graph::new(store, labels.clone());
+    for _ in 0..2 {
+        assert_eq!(bench.unpack(&debs, &[]).unwrap().len(), 3);
+    }
+    let expected = [("Unpacking 1 package".to_owned(), debs[2].len() as u64)];
+    assert_eq!(*labels.0.lock().unwrap(), expected);
+}

@@ -3,6 +3,7 @@
 mod bad_input;
 mod debian_oracle;
 mod formats;
+mod packages;
 mod reproducible;
 
 use std::fs;
