@@ -12,9 +12,8 @@ use super::connection::Connection;
 use super::kubeconfig::{self, SERVER_NAME};
 use super::ssh::Purpose;
 use crate::cluster::{Host, Role};
+use crate::kubernetes::api_port;
 
-/// On each control-plane host, whatever the endpoint's port is.
-const API_PORT: u16 = 6443;
 const PATIENCE: Duration = Duration::from_secs(10);
 
 /// Dropping this closes it.
@@ -45,8 +44,9 @@ impl<'a> Tunnel<'a> {
             .build()?;
 
         let mut failures = String::new();
-        for (_, host) in hosts {
-            match Self::to(remote, host, local, &client) {
+        for (pool, host) in hosts {
+            let port = api_port(cluster, host.config.as_deref().unwrap_or(&pool.config));
+            match Self::to(remote, host, port, local, &client) {
                 Ok(tunnel) => return Ok(tunnel),
                 Err(error) => failures += &format!("\n  {}: {error:#}", host.name),
             }
@@ -54,8 +54,14 @@ impl<'a> Tunnel<'a> {
         bail!("no API server is ready; `kbuild status` may say why{failures}")
     }
 
-    fn to(remote: &Remote, host: &'a Host, local: SocketAddr, client: &Client) -> Result<Self> {
-        let forward = format!("-L{local}:[{}]:{API_PORT}", host.address);
+    fn to(
+        remote: &Remote,
+        host: &'a Host,
+        api_port: u16,
+        local: SocketAddr,
+        client: &Client,
+    ) -> Result<Self> {
+        let forward = format!("-L{local}:[{}]:{api_port}", host.address);
         // `cat` ends with our end of the connection, so ssh does not outlive a killed kbuild.
         let command = format!("echo; echo {}; exec cat", super::bootstrap::LOGGED_IN);
         let connection = remote.log_in(host, Purpose::Tunnel, &[forward], &command)?;

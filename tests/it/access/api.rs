@@ -17,7 +17,7 @@ const SPEC: &str = r#"
 [cluster]
 name = "demo"
 kubernetes = "1.34"
-endpoint = "https://api.demo.test:6443"
+endpoint = "https://api.demo.test:8443"
 [pools.control]
 role = "control-plane"
 hosts.cp-0 = "192.0.2.10"
@@ -63,7 +63,7 @@ fn serve(project: &Project, host: &str, address: Ipv4Addr) -> (Running, impl Siz
     project.write("ca.crt", public("cert/ca".parse().unwrap()));
     let mut openssl = project.command("openssl");
     openssl.args("s_server -www -verify 1 -verify_return_error -CAfile ca.crt".split(' '));
-    openssl.args(["-cert", host, "-accept", &format!("{address}:6443")]);
+    openssl.args(["-cert", host, "-accept", &format!("{address}:8443")]);
     let (server, mut output) = Running::start(openssl.stderr(Stdio::null()));
     assert!((&mut output).lines().any(|line| line.unwrap() == "ACCEPT"));
     (server, output)
@@ -93,7 +93,7 @@ fn the_certificate_is_short_lived_says_who_holds_it_and_is_kept_nowhere() {
     };
     assert_eq!(
         inspect(&[], 8),
-        "subject=O=kubeadm:cluster-admins,CN=kubernetes-admin\nhttps://api.demo.test:6443"
+        "subject=O=kubeadm:cluster-admins,CN=kubernetes-admin\nhttps://api.demo.test:8443"
     );
     let args = [
         "--ttl=2d",
