@@ -69,14 +69,23 @@ pub struct Setting<T> {
     pub origin: Origin,
 }
 
-/// One layer's word on one setting.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+/// What one layer of the spec says, kept to explain the merged config.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Said {
+    /// Such as `cluster` or `pool workers`.
+    pub layer: String,
+    /// Sorted by setting.
+    pub assignments: Vec<Assignment>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Assignment {
-    /// The key within the layer, such as `kubelet.max-pods`.
+    /// Such as `kubelet.max-pods`.
     pub setting: String,
     /// In brief, and never a secret. Absent where the layer removes the setting.
     pub value: Option<String>,
-    #[serde(skip)]
+    /// The start of the names of the settings that are removed with it.
+    pub takes_along: Option<String>,
     pub origin: Origin,
 }
 

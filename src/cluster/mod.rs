@@ -22,7 +22,9 @@ pub use kbuild_agent::config::Probe;
 pub use kbuild_images::Arch;
 use serde::Serialize;
 
-pub use config::{Assignment, Body, Check, Config, Content, Entry, Setting, UnitChoice, User};
+pub use config::{
+    Assignment, Body, Check, Config, Content, Entry, Said, Setting, UnitChoice, User,
+};
 pub use flags::{Component, FlagValue, Flags};
 pub use keys::{CacheKey, Recipient, SshKey, holds_private_key};
 pub use names::{File, Mode, NodePath, Origin, Owner, SecretName, Sysctl, UnitName, Word};
@@ -128,7 +130,10 @@ pub struct Ignition {
 pub struct Image {
     pub name: Name,
     pub base: Base,
+    /// Each after those of the user's that it needs.
     pub recipes: Vec<String>,
+    /// Those of `recipes` that are the user's own.
+    pub own_recipes: BTreeMap<String, Arc<crate::recipe::Recipe>>,
     /// Sorted, with each name once.
     pub packages: Vec<Package>,
     /// Keys of [`Cluster::repositories`].
@@ -154,6 +159,9 @@ pub struct Pool {
     pub drain_timeout: Span,
     /// What all its hosts share, merged from every layer below the host's.
     pub config: Config,
+    /// Lowest first.
+    #[serde(skip)]
+    pub layers: Vec<Arc<Said>>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
@@ -166,4 +174,6 @@ pub struct Host {
     pub port: Option<u16>,
     /// The whole of its config, where that is not the pool's.
     pub config: Option<Box<Config>>,
+    #[serde(skip)]
+    pub layer: Option<Arc<Said>>,
 }

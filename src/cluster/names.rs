@@ -2,6 +2,7 @@
 
 use std::fmt;
 use std::hash::{Hash, Hasher};
+use std::ops::Range;
 use std::str::FromStr;
 use std::sync::Arc;
 
@@ -26,6 +27,22 @@ pub struct Origin {
     pub line: usize,
     /// The spec, or the recipe that says it.
     pub file: Arc<str>,
+    /// The key's place in that file's text.
+    pub span: Range<usize>,
+}
+
+impl Origin {
+    /// For a message at `here` that points at this too: "`network.pods` (line 12)".
+    pub fn seen_from(&self, here: &Self) -> String {
+        let Self {
+            key, line, file, ..
+        } = self;
+        if *file == here.file {
+            format!("`{key}` (line {line})")
+        } else {
+            format!("`{key}` ({file}, line {line})")
+        }
+    }
 }
 
 impl PartialEq for Origin {

@@ -23,7 +23,7 @@ pub fn needs(cluster: &Cluster) -> Result<Needs> {
         let needs = ImageNeeds {
             base: image.base.to_string(),
             arch: image.arch,
-            packages: packages(image, &recipe::in_order(&image.recipes)?),
+            packages: packages(image, &recipe::of(image)?),
             repositories: image.repositories.iter().map(ToString::to_string).collect(),
             has_kubernetes: has_kubernetes(image),
         };
@@ -46,14 +46,14 @@ pub fn pin_accounts(
         .images
         .get(name)
         .with_context(|| format!("there is no image {name}"))?;
-    let setup = setup(&recipe::in_order(&image.recipes)?, ids.clone());
+    let setup = setup(&recipe::of(image)?, ids.clone());
     let packages = install::unpack_all(graph, debs, &setup.drop)?;
     *ids = install::pin_accounts(graph, names, &packages, &setup)?;
     Ok(())
 }
 
 pub fn request(image: &Image, lock: &Lock) -> Result<Request> {
-    let recipes = recipe::in_order(&image.recipes)?;
+    let recipes = recipe::of(image)?;
     let mut setup = setup(&recipes, lock.accounts.clone());
     let mut programs = Vec::new();
     if has_kubernetes(image) {

@@ -1,6 +1,6 @@
 //! Recipes: named, reusable parts of an image, written in TOML. The built-in ones are embedded.
 
-mod read;
+pub(crate) mod read;
 
 use std::collections::BTreeMap;
 use std::path::Path;
@@ -10,8 +10,9 @@ use anyhow::{Context, Result, ensure};
 use kbuild_images::Arch;
 use kbuild_images::image::Initrd;
 use kbuild_images::install::Edits;
+use serde::Serialize;
 
-use crate::cluster::{Invalid, KernelArg, Package};
+use crate::cluster::{Image, Invalid, KernelArg, Package};
 
 /// Part of every image.
 const BASE: &str = "base";
@@ -30,7 +31,7 @@ const EMBEDDED: &[(&str, &[u8])] = embed![
     "kubernetes.toml",
 ];
 
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Serialize)]
 pub struct Recipe {
     /// Recipes that are applied before this one.
     pub needs: Vec<String>,
@@ -45,13 +46,22 @@ pub struct Recipe {
 }
 
 /// The part of a recipe that can differ by architecture.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Serialize)]
 pub struct Wants {
     pub packages: Vec<Package>,
     /// Packages that give way to any other that matches one of their patterns.
     pub packages_unless: BTreeMap<String, Vec<String>>,
     pub kernel_args: Vec<KernelArg>,
 }
+
+/// The image builder's types are compared as it hashes them.
+impl PartialEq for Recipe {
+    fn eq(&self, other: &Self) -> bool {
+        serde_json::to_vec(self).ok() == serde_json::to_vec(other).ok()
+    }
+}
+
+impl Eq for Recipe {}
 
 impl Recipe {
     pub fn wants_for(&self, arch: Arch) -> impl Iterator<Item = &Wants> {
@@ -61,29 +71,43 @@ impl Recipe {
     }
 }
 
-/// The recipes that a spec may name.
+/// The built-in recipes that a spec may name.
 pub fn names() -> Vec<&'static str> {
     vec!["kubernetes"]
 }
 
-/// The base recipe and the `chosen` ones, each once and after those that it needs.
-pub fn in_order(chosen: &[String]) -> Result<Vec<&'static Recipe>> {
-    fn visit<'a>(name: &'a str, depth: usize, order: &mut Vec<&'a str>) -> Result<()> {
+pub fn is_built_in(name: &str) -> bool {
+    BUILT_IN.contains_key(name)
+}
+
+/// The base recipe and the image's, each once and after those that it needs.
+pub fn of(image: &Image) -> Result<Vec<&Recipe>> {
+    in_order(&image.recipes, &image.own_recipes)
+}
+
+fn in_order<'a>(
+    chosen: &[String],
+    own: &'a BTreeMap<String, Arc<Recipe>>,
+) -> Result<Vec<&'a Recipe>> {
+    fn visit(name: &str, depth: usize, order: &mut Vec<&Recipe>) -> Result<()> {
         let recipe = BUILT_IN
             .get(name)
             .with_context(|| format!("there is no recipe {name}"))?;
         ensure!(depth <= BUILT_IN.len(), "the recipe {name} needs itself");
-        if !order.contains(&name) {
+        if !order.iter().any(|known| std::ptr::eq(*known, recipe)) {
             (recipe.needs.iter()).try_for_each(|needed| visit(needed, depth + 1, order))?;
-            order.push(name);
+            order.push(recipe);
         }
         Ok(())
     }
     let mut order = Vec::new();
     for name in [BASE].into_iter().chain(chosen.iter().map(String::as_str)) {
-        visit(name, 0, &mut order)?;
+        match own.get(name) {
+            Some(recipe) => order.push(&**recipe),
+            None => visit(name, 0, &mut order)?,
+        }
     }
-    Ok(order.into_iter().map(|name| &BUILT_IN[name]).collect())
+    Ok(order)
 }
 
 static BUILT_IN: LazyLock<BTreeMap<&str, Recipe>> = LazyLock::new(|| {
@@ -107,7 +131,8 @@ fn embedded_file(path: &Path) -> Result<Arc<[u8]>, Invalid> {
 #[test]
 fn built_in_recipes_are_valid_and_come_after_their_needs() {
     let all: Vec<String> = names().into_iter().map(String::from).collect();
-    let order = in_order(&all).unwrap();
+    let own = BTreeMap::new();
+    let order = in_order(&all, &own).unwrap();
     assert_eq!(order.len(), BUILT_IN.len());
     assert!(std::ptr::eq(order[0], &BUILT_IN["debian-scripts"]));
     assert!(std::ptr::eq(order[1], &BUILT_IN[BASE]));

@@ -12,18 +12,21 @@ use crate::spec::reader::{self, At, Field, Table};
 use crate::spec::{Checked, Files};
 
 pub fn parse(file: &str, bytes: &[u8], files: &dyn Files) -> Checked<Recipe> {
-    reader::read(file, bytes, |top| {
-        top.optional::<&str>("description");
-        let mut recipe = top.table("image", |table| image(table, files));
-        recipe.needs = texts(top, "needs");
-        for field in top.entries("scripts") {
-            let stand_in = field.table(|table| edits(table, files));
-            recipe
-                .stand_ins
-                .insert(field.name.into(), stand_in.unwrap_or_default());
-        }
-        Some(recipe)
-    })
+    reader::read(file, bytes, |top| Some(for_images(top, files)))
+}
+
+/// The keys that built-in recipes and users' share.
+pub fn for_images(top: &mut Table, files: &dyn Files) -> Recipe {
+    top.optional::<&str>("description");
+    let mut recipe = top.table("image", |table| image(table, files));
+    recipe.needs = texts(top, "needs");
+    for field in top.entries("scripts") {
+        let stand_in = field.table(|table| edits(table, files));
+        recipe
+            .stand_ins
+            .insert(field.name.into(), stand_in.unwrap_or_default());
+    }
+    recipe
 }
 
 fn image(table: &mut Table, files: &dyn Files) -> Recipe {

@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use kbuild_images::disk::Layout;
 
 use super::reader::{At, Table};
+use super::recipes::Library;
 use super::settings::without_repeats;
 use super::{Files, config};
 use crate::cluster::{Arch, Image, Invalid, Name, Package, Repository, Size, Suite};
@@ -105,20 +106,21 @@ pub fn images<'d>(
     spec: &mut Table<'d>,
     repositories: &Named<Repository>,
     has_kubernetes: bool,
-    files: &dyn Files,
+    library: &Library,
 ) -> Named<'d, Image> {
     Named::read(spec, "images", |table, name| {
         let base = table.or_default("base");
-        let recipes = recipes(table, has_kubernetes);
+        let recipes = recipes(table, has_kubernetes, library);
         let packages = packages(table.or_default("packages"));
         let repositories = chosen_repositories(table.optional("repositories"), repositories);
         let arch = table.or("arch", Arch::Amd64);
-        let files = config::image_files(table, files);
+        let files = config::image_files(table, library);
         let kernel_args = table.or_default("kernel_args");
         let (slot_size, disk_size) = sizes(table)?;
         Some(Image {
             name: name?,
             base,
+            own_recipes: library.for_images(recipes.as_ref()?),
             recipes: recipes?,
             packages,
             repositories,
@@ -132,25 +134,20 @@ pub fn images<'d>(
 }
 
 /// `None` if one was refused, since it may be the one that a pool needs.
-fn recipes(table: &mut Table, has_kubernetes: bool) -> Option<Vec<String>> {
+fn recipes(table: &mut Table, has_kubernetes: bool, library: &Library) -> Option<Vec<String>> {
     let Some(field) = table.field("recipes") else {
         return Some(Vec::new());
     };
-    let known = crate::recipe::names();
-    let check = |At { value, place }: At<&str>| {
-        if !known.contains(&value) {
-            return place.error(Invalid::unknown(value, "a recipe", &known));
+    let check = |name: At<&str>| {
+        let names = library.with_needs(&name)?;
+        if names.iter().any(|name| name == KUBERNETES_RECIPE) && !has_kubernetes {
+            (name.place).refuse_for_want_of("cluster.kubernetes", needs_version("this recipe"));
         }
-        if value == KUBERNETES_RECIPE && !has_kubernetes {
-            place.refuse_for_want_of("cluster.kubernetes", needs_version("this recipe"));
-        }
-        Some(value.to_owned())
+        Some(names)
     };
     let checked: Vec<_> = field.read::<Vec<_>>()?.into_iter().map(check).collect();
-    checked
-        .into_iter()
-        .collect::<Option<_>>()
-        .map(without_repeats)
+    let checked: Vec<_> = checked.into_iter().collect::<Option<_>>()?;
+    Some(without_repeats(checked.concat()))
 }
 
 pub fn needs_version(what: &str) -> Invalid {

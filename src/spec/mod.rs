@@ -1,7 +1,7 @@
 //! From the text of `kbuild.toml` to a [`Cluster`], or to every mistake in it.
 //!
-//! [`reader`] walks TOML and knows no key. `settings`, `images`, `pools` and `config` each read their
-//! tables, and `checks` holds the rules that span tables. Parsing is pure: the files that a spec names
+//! [`reader`] walks TOML and knows no key. `settings`, `images`, `pools`, `config` and `recipes`
+//! each read their tables, and `checks` holds the rules that span tables. Parsing is pure: the files that a spec names
 //! come through [`Files`]. [`Starter`] goes the other way, and writes a first spec.
 
 mod checks;
@@ -11,6 +11,7 @@ mod images;
 mod kubernetes;
 mod pools;
 pub mod reader;
+mod recipes;
 mod settings;
 mod starter;
 #[cfg(test)]
@@ -23,17 +24,22 @@ pub use starter::{Starter, StarterHost};
 pub use values::arch;
 
 use crate::cluster::{Cluster, Network};
+use config::{Layer, Layers};
 use reader::Table;
+use recipes::Library;
 use settings::KubernetesKeys;
 
 pub const FILE_NAME: &str = "kbuild.toml";
 
 /// Reads a spec, which diagnostics will call `file`.
 pub fn parse(file: &str, bytes: &[u8], files: &dyn Files) -> Checked<Cluster> {
-    reader::read(file, bytes, |spec| cluster(spec, files))
+    let library = Library::new(file, files);
+    let checked = reader::read(file, bytes, |spec| cluster(spec, &library));
+    library.findings.add_to(file, bytes, checked)
 }
 
-fn cluster(spec: &mut Table, files: &dyn Files) -> Option<Cluster> {
+fn cluster(spec: &mut Table, library: &Library) -> Option<Cluster> {
+    let files = library.files;
     if spec.is_empty() {
         spec.place.refuse(
             "the spec is empty",
@@ -41,8 +47,13 @@ fn cluster(spec: &mut Table, files: &dyn Files) -> Option<Cluster> {
         );
         return None;
     }
-    let (name, keys) = spec.table("cluster", |table| {
-        (settings::name(table), KubernetesKeys::read(table))
+    let (name, keys, layer) = spec.table("cluster", |table| {
+        let (name, keys) = (settings::name(table), KubernetesKeys::read(table));
+        (
+            name,
+            keys,
+            Layer::with_recipes("cluster".to_owned(), table, library),
+        )
     });
     let ranges = spec.table("network", settings::ranges);
     let options = spec.table("kubernetes", |table| kubernetes::options(table, files));
@@ -52,15 +63,21 @@ fn cluster(spec: &mut Table, files: &dyn Files) -> Option<Cluster> {
     let secrets = spec.table("secrets", settings::secrets);
     let ignition = spec.table("ignition", settings::ignition);
     let repositories = images::repositories(spec, files);
-    let images = images::images(spec, &repositories, keys.has_version, files);
-    let pools = pools::pools(spec, &images, &ssh, files);
+    let images = images::images(spec, &repositories, keys.has_version, library);
+    let mut layers = Layers::read(layer, spec, library);
+    let pools = pools::pools(spec, &images, &ssh, library);
 
     checks::hosts(&pools, &ranges);
     checks::roles(&pools, &keys);
     checks::ranges(&pools, &keys, &ranges);
     let endpoint = checks::endpoint(&pools, &keys);
 
-    Some(Cluster {
+    let pools = pools.into_iter().filter_map(pools::PoolKeys::finish);
+    let pools = pools.map(|(pool, own)| {
+        layers.pools.insert(pool.name.clone(), own);
+        (pool.name.clone(), pool)
+    });
+    let mut cluster = Cluster {
         name: name?,
         kubernetes: keys.finish(endpoint, &ranges, options),
         network: Network {
@@ -73,9 +90,8 @@ fn cluster(spec: &mut Table, files: &dyn Files) -> Option<Cluster> {
         secrets,
         ignition,
         images: images.finish(),
-        pools: pools
-            .into_iter()
-            .filter_map(pools::PoolKeys::finish)
-            .collect(),
-    })
+        pools: pools.collect(),
+    };
+    layers.merge_into(&mut cluster, library);
+    Some(cluster)
 }

@@ -2,10 +2,11 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::config::{self, Target};
+use super::config::{Layer, PoolLayers};
 use super::images::{KUBERNETES_RECIPE, Named};
 use super::reader::{At, Field, Place, Table};
-use super::{Files, values};
+use super::recipes::Library;
+use super::values;
 use crate::cluster::{
     Config, Host, Image, Invalid, Label, LabelValue, MaxUnavailable, Name, Pool, Role, Span, Ssh,
     Taint,
@@ -21,13 +22,14 @@ pub struct PoolKeys<'d> {
     taints: BTreeSet<Taint>,
     max_unavailable: MaxUnavailable,
     drain_timeout: Span,
-    config: Config,
+    layer: Layer,
 }
 
 pub struct HostKeys<'d> {
     pub name_place: Place<'d>,
     /// Placed at its address; absent if it was refused.
     pub host: Option<At<'d, Host>>,
+    layer: Option<Layer>,
 }
 
 impl PoolKeys<'_> {
@@ -35,37 +37,32 @@ impl PoolKeys<'_> {
         self.role.as_ref().is_some_and(|role| test(role.value))
     }
 
-    pub fn finish(self) -> Option<(Name, Pool)> {
-        let Self {
-            role,
+    /// The pool, with its config still to be merged from the layers.
+    pub fn finish(self) -> Option<(Pool, PoolLayers)> {
+        let mut layers = PoolLayers {
+            pool: self.layer,
+            hosts: BTreeMap::new(),
+        };
+        let mut hosts = BTreeMap::new();
+        for keys in self.hosts {
+            if let Some(At { value: host, .. }) = keys.host {
+                (layers.hosts).extend(keys.layer.map(|layer| (host.name.clone(), layer)));
+                hosts.insert(host.name.clone(), host);
+            }
+        }
+        let pool = Pool {
+            name: self.name?,
+            role: self.role?.value,
+            image: self.image,
             hosts,
-            name,
-            image,
-            labels,
-            taints,
-            max_unavailable,
-            drain_timeout,
-            config,
-        } = self;
-        let (name, role) = (name?, role?.value);
-        let hosts = hosts.into_iter().filter_map(|keys| keys.host);
-        let hosts = hosts
-            .map(|host| (host.value.name.clone(), host.value))
-            .collect();
-        Some((
-            name.clone(),
-            Pool {
-                name,
-                role,
-                image,
-                hosts,
-                labels,
-                taints,
-                max_unavailable,
-                drain_timeout,
-                config,
-            },
-        ))
+            labels: self.labels,
+            taints: self.taints,
+            max_unavailable: self.max_unavailable,
+            drain_timeout: self.drain_timeout,
+            config: Config::default(),
+            layers: Vec::new(),
+        };
+        Some((pool, layers))
     }
 }
 
@@ -74,17 +71,12 @@ pub fn pools<'d>(
     spec: &mut Table<'d>,
     images: &Named<Image>,
     ssh: &Ssh,
-    files: &dyn Files,
+    library: &Library,
 ) -> Vec<PoolKeys<'d>> {
     let read = |field: &Field<'d>| {
         field.table(|table| {
             let role: Option<At<Role>> = table.required("role", "\"worker\"");
             let known_role = role.as_ref().map(|role| role.value);
-            let target = if table.has("image") {
-                Target::ImageHost
-            } else {
-                Target::OtherHost
-            };
             let pool = PoolKeys {
                 name: field.read_name(),
                 role,
@@ -94,13 +86,13 @@ pub fn pools<'d>(
                 hosts: table
                     .entries("hosts")
                     .iter()
-                    .map(|field| host(field, ssh))
+                    .map(|field| host(field, ssh, library))
                     .collect(),
                 labels: table.map("labels", Field::read),
                 taints: taints(table.or_default("taints")),
                 max_unavailable: table.or_default("max_unavailable"),
                 drain_timeout: table.or("drain_timeout", Span::minutes(10)),
-                config: config::config(table, target, files),
+                layer: Layer::with_recipes(format!("pool {}", field.name), table, library),
             };
             let marks_nodes = !pool.labels.is_empty() || !pool.taints.is_empty();
             if let Some(role) = known_role.filter(|role| marks_nodes && !role.is_node()) {
@@ -131,12 +123,15 @@ fn image(name: &At<&str>, images: &Named<Image>, role: Option<Role>) -> Option<N
     Some(found.clone())
 }
 
-fn host<'d>(field: &Field<'d>, ssh: &Ssh) -> HostKeys<'d> {
+fn host<'d>(field: &Field<'d>, ssh: &Ssh, library: &Library) -> HostKeys<'d> {
     let name = field.read_name();
+    let mut layer = None;
     let in_table = field.value.is_table().then(|| {
         field.table(|table| {
             let address = table.required("address", "\"192.0.2.10\"");
-            (address, table.field("port").and_then(values::port))
+            let port = table.field("port").and_then(values::port);
+            layer = Some(Layer::read(format!("host {}", field.name), table, library));
+            (address, port)
         })
     });
     let (address, port) = in_table.flatten().unwrap_or_else(|| (field.read(), None));
@@ -154,6 +149,7 @@ fn host<'d>(field: &Field<'d>, ssh: &Ssh) -> HostKeys<'d> {
                     address,
                     port: port.or(ssh.port),
                     config: None,
+                    layer: None,
                 },
                 place,
             }
@@ -162,6 +158,7 @@ fn host<'d>(field: &Field<'d>, ssh: &Ssh) -> HostKeys<'d> {
     HostKeys {
         name_place: field.name_place.clone(),
         host,
+        layer: layer.filter(|layer| !layer.is_empty()),
     }
 }
 

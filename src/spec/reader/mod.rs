@@ -11,6 +11,7 @@
 
 mod diagnostic;
 mod field;
+mod findings;
 mod table;
 mod text;
 
@@ -24,6 +25,7 @@ use toml::de::DeTable;
 pub use diagnostic::{Diagnostic, Severity};
 pub(crate) use field::from_text;
 pub use field::{At, Field, FromField};
+pub use findings::Findings;
 pub use table::Table;
 pub use text::SIZE_LIMIT;
 
@@ -153,6 +155,7 @@ impl Place<'_> {
             key: self.key.clone(),
             line: self.line(),
             file: self.document.file.clone(),
+            span: self.span.clone(),
         }
     }
 

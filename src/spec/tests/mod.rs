@@ -15,6 +15,7 @@ const DEMO: &str = include_str!("demo.toml");
 fn check(spec: impl AsRef<[u8]>) -> Checked<Cluster> {
     let files = |path: &Path| match path.to_str().unwrap() {
         "missing" => Err(Invalid::new("no such file", "make it")),
+        name if name.starts_with("recipes/") => Err(Invalid::new("no such file", "make it")),
         name => Ok(Arc::from(name.as_bytes())),
     };
     parse("kbuild.toml", spec.as_ref(), &files)
