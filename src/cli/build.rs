@@ -1,5 +1,7 @@
 //! `kbuild build`
 
+use std::collections::BTreeSet;
+
 use anyhow::Result;
 use indicatif::HumanBytes;
 use kbuild_store::Digest;
@@ -24,6 +26,8 @@ struct Row {
     id: Digest,
     size: u64,
     cached: bool,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    unset_secrets: Vec<String>,
 }
 
 pub fn run(context: &Context, args: &Args) -> Result<()> {
@@ -35,11 +39,12 @@ pub fn run(context: &Context, args: &Args) -> Result<()> {
     // These come first: they take no time, and a missing key should not wait for an image.
     let rendered = render(context, &project, &catalogue, &selected)?;
     let kept = artifact::keep(&graph, &rendered)?.into_iter();
-    let mut rows = Vec::from_iter(kept.map(|kept| Row {
+    let mut rows = Vec::from_iter(kept.zip(&rendered).map(|(kept, one)| Row {
         name: kept.name.to_owned(),
         id: kept.blob.digest,
         size: kept.blob.size,
         cached: kept.cached,
+        unset_secrets: unset_secrets(one).map(String::from).collect(),
     }));
 
     let names = Vec::from_iter(selected.iter().filter_map(|one| match one.source {
@@ -52,6 +57,7 @@ pub fn run(context: &Context, args: &Args) -> Result<()> {
         id: image.id,
         size: image.size,
         cached: image.cached,
+        unset_secrets: Vec::new(),
     }));
     rows.sort_by(|a, b| a.name.cmp(&b.name));
 
@@ -61,8 +67,12 @@ pub fn run(context: &Context, args: &Args) -> Result<()> {
     let header = ["ARTIFACT", "ID", "SIZE", "STATE"].map(String::from);
     let lines = rows.into_iter().map(|row| {
         let state = if row.cached { "cached" } else { "built" };
+        let state = match &row.unset_secrets[..] {
+            [] => state.to_owned(),
+            names => format!("{state}; secret not set: {}", names.join(", ")),
+        };
         let size = HumanBytes(row.size).to_string();
-        [row.name, row.id.short(), size, state.to_owned()]
+        [row.name, row.id.short(), size, state]
     });
     output::table(&Vec::from_iter(std::iter::once(header).chain(lines)))
 }
@@ -79,5 +89,16 @@ pub(super) fn render<'a>(
     selected: &[&'a Artifact],
 ) -> Result<Vec<Rendered<'a>>> {
     let now = OffsetDateTime::now_utc();
-    catalogue.render(selected, project.access(), now, context.progress())
+    let rendered = catalogue.render(selected, project.access(), now, context.progress())?;
+    for name in BTreeSet::from_iter(rendered.iter().flat_map(unset_secrets)) {
+        output::warning(&format!(
+            "the secret {name} is not set, so config that refers to it cannot be applied; \
+             run `kbuild secret set {name}`"
+        ));
+    }
+    Ok(rendered)
+}
+
+fn unset_secrets<'a>(rendered: &'a Rendered) -> impl Iterator<Item = &'a str> {
+    rendered.unset.iter().filter_map(|name| name.for_user())
 }

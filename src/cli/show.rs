@@ -9,18 +9,29 @@ use super::build::{render, wrong_call};
 use super::project::Project;
 use super::{Context, Exit, images, output};
 use crate::artifact::{Catalogue, Source};
+use crate::node::{self, Claim, Explained};
 
 /// Write an artifact's bytes to standard output, building it if need be
 #[derive(clap::Args)]
 pub struct Args {
     /// Such as cert/ca or cloud-init/workers; `kbuild build` lists them
     name: String,
+    /// For config/POOL or config/POOL/HOST, say which layer set each value, and what it overrode
+    #[arg(long)]
+    explain: bool,
 }
 
 pub fn run(context: &Context, args: &Args) -> Result<()> {
     let project = Project::load(context)?;
     let catalogue = Catalogue::of(&project.cluster)?;
     let artifact = catalogue.find(&args.name).map_err(wrong_call)?;
+    if args.explain {
+        let Source::Config(pool, host) = artifact.source else {
+            let message = "--explain is for config/POOL and config/POOL/HOST";
+            return Err(Exit::WrongCall(message.to_owned()).into());
+        };
+        return explain(context, &node::explain(&project.cluster, pool, host)?);
+    }
     if artifact.is_binary() && io::stdout().is_terminal() {
         let name = &artifact.name;
         let message = format!("{name} is not text; send it to a file: kbuild show {name} > FILE");
@@ -35,6 +46,26 @@ pub fn run(context: &Context, args: &Args) -> Result<()> {
     rendered
         .iter()
         .try_for_each(|one| output::bytes(&one.bytes))
+}
+
+fn explain(context: &Context, settings: &[Explained]) -> Result<()> {
+    if context.globals.json {
+        return output::json(&serde_json::json!({ "settings": settings }));
+    }
+    let row = |setting: &str, claim: &Claim| {
+        let place = match (&claim.key, &claim.file, claim.line) {
+            (Some(key), Some(file), Some(line)) => format!("{key} ({file}:{line})"),
+            _ => String::new(),
+        };
+        let value = claim.value.as_deref().unwrap_or("(removed)");
+        [setting, value, &claim.layer, &place].map(String::from)
+    };
+    let mut rows = vec![["SETTING", "VALUE", "LAYER", "KEY"].map(String::from)];
+    for one in settings {
+        rows.push(row(&one.setting, &one.last));
+        rows.extend(one.overrides.iter().map(|claim| row("  overrides", claim)));
+    }
+    output::table(&rows)
 }
 
 fn stream(path: &Path) -> Result<()> {

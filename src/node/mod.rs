@@ -5,6 +5,7 @@
 //! value, and why each file is as it is stays outside the tarball, so that it changes no ID.
 
 mod bundle;
+mod explain;
 mod overlay;
 mod pack;
 
@@ -15,6 +16,7 @@ use kbuild_agent::config::Omit;
 use kbuild_store::Digest;
 
 pub use bundle::{Bundle, Entry, Input, Inputs};
+pub use explain::{Claim, Explained, explain};
 pub use kbuild_agent::config::UnitState;
 
 use crate::cluster::{Cluster, Config, Host, Pool};

@@ -85,6 +85,12 @@ impl<'a> Editor<'a> {
         Ok(())
     }
 
+    pub fn remove(&mut self, name: &Name) -> Result<()> {
+        fs_err::remove_file(self.secrets.path(name))?;
+        self.secrets.entries.remove(name);
+        Ok(())
+    }
+
     /// Makes and [`put`](Self::put)s a secret for each item, on all cores.
     pub fn put_each<T: Sync>(
         &mut self,

@@ -98,6 +98,12 @@ impl Secrets {
         self.entries.get(name)
     }
 
+    /// The values that users have set, by the names that they gave.
+    pub fn of_users(&self) -> impl Iterator<Item = (&str, &Version)> {
+        let entries = self.entries.iter();
+        entries.filter_map(|(name, entry)| Some((name.for_user()?, &entry.current().version)))
+    }
+
     /// A secret whose absence means that the folder has been damaged.
     pub fn require(&self, name: &Name) -> Result<&Entry> {
         self.get(name).with_context(|| missing(&self.path(name)))

@@ -1,13 +1,15 @@
 //! Most cases are one edit to `demo.toml`.
 
 mod accepted;
+mod layers;
+mod recipes;
 mod refused;
 
 use std::path::Path;
 use std::sync::Arc;
 
 use super::{Checked, Diagnostic, parse};
-use crate::cluster::{Cluster, Entry, Invalid};
+use crate::cluster::{Cluster, Config, Entry, Invalid};
 
 const DEMO: &str = include_str!("demo.toml");
 
@@ -54,6 +56,10 @@ fn with(lines: &str) -> String {
 
 fn bytes(entry: &Entry) -> &[u8] {
     &entry.content.body().unwrap().bytes
+}
+
+fn text<'a>(config: &'a Config, path: &str) -> &'a str {
+    str::from_utf8(bytes(&config.files[path])).unwrap()
 }
 
 fn ssh_key(kind: &str, fields: &[&[u8]]) -> String {
