@@ -7,6 +7,7 @@ use kbuild_agent::{Change, ChangeKind, Report, UnitAction, UnitChange};
 use super::goal::{Record, RecordedFile, secrets_of};
 use super::{Goal, some_of};
 use crate::node::Entry;
+use crate::pki::Reason;
 use crate::secrets::Name;
 
 const LONGEST_VALUE: usize = 120;
@@ -100,13 +101,18 @@ fn reasons(goal: &Goal, record: Option<&Record>, change: &Change) -> Vec<String>
         }];
     };
     let mut reasons = old.map_or_else(Vec::new, |old| changed_inputs(old, entry));
-    // A certificate is a file of its own, beside the key that names it.
-    let key_path = (change.path.strip_suffix(".crt")).map(|stem| format!("{stem}.key"));
-    let (holder, held) = match key_path.and_then(|path| Some((goal.entry(&path)?, path))) {
-        Some((key, path)) => (key, record.and_then(|record| record.files.get(&path))),
-        None => (entry, old),
-    };
-    reasons.extend(secrets_of(holder).filter_map(|name| secret(goal, name, held)));
+    // A certificate holds no secret, but has the name of one as its origin.
+    if let Ok(name) = entry.origin.parse::<Name>() {
+        let is_anew = change.kind == ChangeKind::Change && change.details == ["content"];
+        let label = label(goal, &name);
+        reasons.push(match due(goal, &name) {
+            Some(reason) => format!("{label}: {reason}"),
+            None if is_anew => format!("{label} was issued anew"),
+            None => label,
+        });
+        return reasons;
+    }
+    reasons.extend(secrets_of(entry).filter_map(|name| secret(goal, name, old)));
     let is_new = old.is_none_or(|old| old.origin != entry.origin);
     let has_only_content = change.details.iter().all(|detail| detail == "content");
     let is_unexplained = reasons.is_empty() || is_new || !has_only_content;
@@ -129,15 +135,22 @@ fn changed_inputs(old: &RecordedFile, entry: &Entry) -> Vec<String> {
 }
 
 /// The host's name is left out, so that hosts share the cause.
+fn label(goal: &Goal, name: &Name) -> String {
+    let own = name.as_str().strip_suffix(&format!("/{}", goal.host.name));
+    match (name.for_user(), own) {
+        (Some(name), _) => format!("secret {name}"),
+        (None, Some(kind)) if kind.contains('/') => format!("this host's {kind}"),
+        (None, _) => name.to_string(),
+    }
+}
+
+fn due<'a>(goal: &'a Goal, name: &Name) -> Option<&'a Reason> {
+    goal.due.get(name).filter(|due| due.calls_for_issuing())
+}
+
 fn secret(goal: &Goal, name: &Name, old: Option<&RecordedFile>) -> Option<String> {
-    let label = match name.for_user() {
-        Some(name) => format!("secret {name}"),
-        None => match name.as_str().strip_suffix(&format!("/{}", goal.host.name)) {
-            Some(kind) => format!("this host's {kind}"),
-            None => name.to_string(),
-        },
-    };
-    if let Some(reason) = goal.due.get(name).filter(|due| due.calls_for_issuing()) {
+    let label = label(goal, name);
+    if let Some(reason) = due(goal, name) {
         return Some(format!("{label}: {reason}"));
     }
     if goal.layers().any(|layer| layer.unset.contains(name)) {

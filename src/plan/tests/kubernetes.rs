@@ -1,0 +1,64 @@
+use super::*;
+
+#[test]
+fn a_components_flag_restarts_it_in_that_pool_alone() {
+    let old = World::new(SPEC);
+    let plan = old.with("kubelet.max-pods = 200").plan_over(&old);
+    assert_eq!(actions(&plan), ["none", "restart", "restart"]);
+    let worker = &plan.hosts[1];
+    assert_eq!(
+        worker.causes,
+        ["kubelet restarts: pools.workers.kubelet.max-pods 110 → 200"]
+    );
+    assert_eq!(
+        (&worker.restarts[..], worker.drains),
+        (&["kubelet.service".into()][..], false)
+    );
+
+    let flag = "role = \"control-plane\"\napiserver.max-requests-inflight = 800";
+    let plan = old.edited("role = \"control-plane\"", flag).against(&old);
+    assert_eq!(actions(&plan), ["restart", "none", "none"]);
+    assert_holds(
+        &text(&plan),
+        &["pools.control.apiserver.max-requests-inflight (unset) → 800"],
+    );
+}
+
+#[test]
+fn certificates_show_with_their_reason_and_are_not_issued() {
+    let new = World::new(SPEC);
+    let survey = new.survey(None);
+    let first = new.plan(&survey);
+    let said = [
+        "cert/ca: not issued yet",
+        "this host's cert/kubelet-client: not issued yet",
+    ];
+    assert_holds(&text(&first), &said);
+    assert!(new.goals().iter().all(Goal::awaits_issuing) && first.warnings.is_empty());
+    assert_eq!(new.dir.path().read_dir().unwrap().count(), 0);
+
+    // A first plan can be saved and checked, as long as nothing is issued in between.
+    let file = PlanFile::new(&new.cluster, &Selection::default(), &new.goals(), &first).unwrap();
+    let check = |world: &World| {
+        file.check(
+            &world.cluster,
+            &world.goals(),
+            &world.plan(&world.survey(None)),
+        )
+    };
+    check(&new.with("")).unwrap();
+    let old = new.issued();
+    assert!(check(&old).is_err() && !old.goals().iter().any(Goal::awaits_issuing));
+
+    let named = old.edited("[images", "extra_names = [\"192.0.2.40\"]\n[images");
+    let plan = named.plan_over(&old);
+    assert_eq!(actions(&plan), ["restart", "none", "none"]);
+    let cause = "kube-apiserver restarts: this host's cert/apiserver";
+    assert_eq!(
+        plan.hosts[0].causes,
+        [format!("{cause}: names changed: 192.0.2.40 added")]
+    );
+    assert!(plan.hosts[0].diffs.is_empty());
+    let plan = named.issued().plan_over(&old);
+    assert_eq!(plan.hosts[0].causes, [format!("{cause} was issued anew")]);
+}
