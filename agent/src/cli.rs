@@ -4,12 +4,14 @@ use std::io::{self, Read, Write};
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use clap::{Parser, Subcommand};
 use serde::Serialize;
 
 use crate::config::{Config, MAX_TARBALL_BYTES};
-use crate::{Generation, Node, Origin, Report, Status, protocol};
+use crate::{
+    ApplyOptions, Generation, Layers, Node, Origin, Outcome, Report, Status, kubernetes, protocol,
+};
 
 /// Applies kbuild's configs on this machine.
 #[derive(Parser)]
@@ -31,14 +33,30 @@ enum Command {
     Apply {
         /// As `kbuild show config/POOL` prints it; - is standard input
         tarball: PathBuf,
+        /// The host's own layer, as `kbuild show config/POOL/HOST` prints it
+        host_tarball: Option<PathBuf>,
+        /// Say what would change, and change nothing
+        #[arg(long)]
+        dry_run: bool,
+        /// Apply it even if it failed here before
+        #[arg(long)]
+        retry: bool,
+    },
+    /// Go back to the generation before the current one
+    Rollback {
         /// Say what would change, and change nothing
         #[arg(long)]
         dry_run: bool,
     },
-    /// Show the generations, and any drift from the current one
+    /// Show the generations, drift, health and the last error
     Status,
     /// Settle a run that was cut short, and put the current generation's files in place
     Boot,
+    #[command(flatten)]
+    Kubernetes(kubernetes::Command),
+    /// Undo the pending generation unless it is confirmed in time
+    #[command(hide = true)]
+    Watch,
     /// Answer kbuild on standard input and output
     #[command(hide = true)]
     Serve {
@@ -62,23 +80,45 @@ pub fn main() -> ExitCode {
 
 fn run(cli: &Cli) -> Result<()> {
     let node = Node::open(&cli.root)?;
+    let origin = Origin {
+        applied_by: Some(Origin::local_user()),
+        ..Origin::default()
+    };
+    if !matches!(cli.command, Command::Kubernetes(_) | Command::Status) {
+        ignore_hangups();
+    }
     match &cli.command {
-        Command::Apply { tarball, dry_run } => {
-            let config = read_config(tarball)?;
-            let origin = Origin {
-                applied_by: Some(Origin::local_user()),
-                ..Origin::default()
+        Command::Apply {
+            tarball,
+            host_tarball,
+            dry_run,
+            retry,
+        } => {
+            let layers = Layers {
+                pool: read_config(tarball)?,
+                host: host_tarball.as_deref().map(read_config).transpose()?,
             };
-            let act = if *dry_run { Node::plan } else { Node::apply };
-            let report = act(&node, &config, &origin)?;
-            cli.print(&report, report_lines(&report, *dry_run))
+            let options = ApplyOptions {
+                origin,
+                retry: *retry,
+                ..ApplyOptions::default()
+            };
+            cli.finish(&match dry_run {
+                true => node.plan(&layers, &options.origin)?,
+                false => node.apply(&layers, &options)?,
+            })
+        }
+        Command::Rollback { dry_run } => cli.finish(&node.rollback(&origin, None, *dry_run)?),
+        Command::Watch => node.watch(),
+        Command::Kubernetes(command) => {
+            command.run(&cli.root, &|line| drop(writeln!(io::stderr(), "{line}")))
         }
         Command::Status => {
             let status = node.status()?;
             cli.print(&status, status_lines(&status))
         }
         Command::Boot => match node.boot()? {
-            Some(report) => cli.print(&report, report_lines(&report, false)),
+            Some(report) => cli.print(&report, report_lines(&report)),
             None => cli.print(&(), vec![NO_GENERATION.into()]),
         },
         Command::Serve { protocol, check } => {
@@ -92,7 +132,26 @@ fn run(cli: &Cli) -> Result<()> {
     }
 }
 
+/// A terminal or a connection that goes away must not stop a run half way.
+#[allow(unsafe_code)]
+fn ignore_hangups() {
+    // SAFETY: ignoring a signal installs no handler, so no code of ours runs in one.
+    unsafe { libc::signal(libc::SIGHUP, libc::SIG_IGN) };
+}
+
 impl Cli {
+    fn finish(&self, report: &Report) -> Result<()> {
+        self.print(report, report_lines(report))?;
+        if let Outcome::WentBack { why } = &report.outcome {
+            bail!("the config was undone: {why}");
+        }
+        ensure!(
+            report.unhealthy.is_empty(),
+            "the config is in place, but not all is well"
+        );
+        Ok(())
+    }
+
     fn print(&self, value: &impl Serialize, lines: Vec<String>) -> Result<()> {
         let text = match self.json {
             true => serde_json::to_string_pretty(value)?,
@@ -118,14 +177,24 @@ fn read_config(path: &Path) -> Result<Config> {
 
 const NO_GENERATION: &str = "No config has been applied yet.";
 
-fn report_lines(report: &Report, is_dry_run: bool) -> Vec<String> {
+fn report_lines(report: &Report) -> Vec<String> {
     let mut lines = Vec::new();
-    lines.extend((report.was_interrupted).then(|| "settle a run that was cut short".into()));
+    lines.extend((report.was_interrupted).then(|| "settle an earlier run".into()));
+    lines.extend(report.users.iter().cloned());
     lines.extend(report.changes.iter().map(ToString::to_string));
+    lines.extend(report.units.iter().map(ToString::to_string));
+    let skipped = report.skipped.iter().filter(|_| !report.is_idle());
+    lines.extend(skipped.map(|what| format!("skipped: {what}")));
+    lines.extend(report.unhealthy.iter().map(ToString::to_string));
     let config = report.config.short();
     lines.push(match report.generation {
         _ if report.is_idle() => "Nothing to do.".into(),
-        _ if is_dry_run => "This was a dry run: nothing was changed.".into(),
+        _ if report.outcome == Outcome::Planned => {
+            "This was a dry run: nothing was changed.".into()
+        }
+        Some(number) if matches!(report.outcome, Outcome::WentBack { .. }) => {
+            format!("Back at generation {number}.")
+        }
         Some(number) => format!("At generation {number}, config {config}."),
         None => NO_GENERATION.into(),
     });
@@ -147,12 +216,23 @@ fn status_lines(status: &Status) -> Vec<String> {
         }
         line.extend(origin.is_dirty.then_some(" with edits"));
         line.extend((status.current.as_ref() == Some(generation)).then_some(" (current)"));
+        line.extend((status.pending == Some(number)).then_some(" (not confirmed)"));
         line
     };
     let mut lines: Vec<String> = status.generations.iter().map(describe).collect();
     lines.extend(status.current.is_none().then(|| NO_GENERATION.into()));
     let cut_short = "A run was cut short; `kbuild-agent boot` settles it.";
     lines.extend(status.was_interrupted.then(|| cut_short.into()));
+    lines.extend(status.user_drift.iter().cloned());
     lines.extend(status.drift.iter().map(ToString::to_string));
+    lines.extend(status.unit_drift.iter().map(ToString::to_string));
+    lines.extend(status.health.iter().map(ToString::to_string));
+    lines.extend(status.last_error.iter().map(|failure| {
+        format!(
+            "config {} was undone: {}",
+            failure.config.short(),
+            failure.why
+        )
+    }));
     lines
 }

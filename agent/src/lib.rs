@@ -14,7 +14,7 @@ pub mod protocol;
 mod report;
 mod versioned;
 
-pub use engine::{Generation, Node, Origin};
+pub use engine::{ApplyOptions, Generation, Layers, Node, Origin, Secrets, SecretsNeeded};
 pub use report::{
     Change, ChangeKind, Failure, Health, Outcome, Report, Status, UnitAction, UnitChange,
 };

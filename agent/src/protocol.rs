@@ -2,21 +2,24 @@
 //!
 //! The agent speaks first, with [`GREETING`] on a line of its own. Then each request gets one
 //! response, until the input ends. A message is one line of JSON. Bulk and secret values follow
-//! their request as raw bytes, which the agent holds in memory for the session only.
+//! their request as raw bytes, which the agent stores only when it applies them.
 //!
 //! [`VERSION`] rises whenever kbuild may send what an older agent would refuse, in a request or in
 //! a config; kbuild then brings its own agent to hosts that have an older one.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, btree_map};
 use std::io::{BufRead, Read, Write};
+use std::time::Duration;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, ensure};
 use kbuild_store::Digest;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use crate::config::{self, Config, SecretRef};
-use crate::{Node, Origin, Report, Status, kubernetes};
+use crate::{
+    ApplyOptions, Layers, Node, Origin, Report, Secrets, SecretsNeeded, Status, kubernetes,
+};
 
 pub const VERSION: u32 = 1;
 pub const GREETING: &str = "kbuild: agent";
@@ -52,8 +55,8 @@ pub enum Request {
         /// Apply even what failed here before.
         #[serde(default)]
         retry: bool,
-        /// Seconds, from the end of the run. With it, a run that changes anything on the node ends
-        /// as [`crate::Outcome::Pending`].
+        /// Seconds, from the end of the run. With it, a new generation ends as
+        /// [`crate::Outcome::Pending`]. Putting drift right needs no confirmation.
         confirm_within: Option<u64>,
     },
     /// Send it over a new connection, which proves that the node can still be reached. It fails,
@@ -113,6 +116,8 @@ pub fn receive<T: DeserializeOwned>(input: &mut impl BufRead) -> Result<Option<T
         return Ok(None);
     }
     ensure!(line.ends_with(b"\n"), "a message is cut short or too long");
+    // serde would quote what it stumbled on, which may be a secret that came unannounced.
+    ensure!(line.starts_with(b"{"), "a message is not understood");
     serde_json::from_slice(&line).context("a message is not understood")
 }
 
@@ -122,6 +127,7 @@ pub fn serve(node: &Node, input: &mut impl BufRead, output: &mut impl Write) -> 
     let mut session = Session {
         node,
         configs: BTreeMap::new(),
+        secrets: Secrets::new(),
     };
     // After a request that is not understood, raw bytes may follow: the session ends there.
     while let Some(request) = receive(input)? {
@@ -137,45 +143,107 @@ pub fn serve(node: &Node, input: &mut impl BufRead, output: &mut impl Write) -> 
 struct Session<'a> {
     node: &'a Node,
     configs: BTreeMap<Digest, Config>,
+    secrets: Secrets,
 }
 
 impl Session<'_> {
     fn answer(&mut self, request: Request, input: &mut impl Read) -> Result<Response> {
+        let node = self.node;
+        let report = |report: Report| Response::Report(report.into());
         match request {
             Request::Config { size } => {
                 config::check_size(size)?;
-                let mut tarball = Vec::new();
-                if input.take(size).read_to_end(&mut tarball)? as u64 != size {
-                    bail!("the config is cut short");
-                }
-                let config = Config::parse(tarball).context("the config is refused")?;
+                let config =
+                    Config::parse(payload(input, size)?).context("the config is refused")?;
                 self.configs.insert(config.id(), config);
                 Ok(Response::Received)
             }
-            Request::Plan { config, origin, .. } => self.with(config, &origin, Node::plan),
-            Request::Apply { config, origin, .. } => self.with(config, &origin, Node::apply),
-            Request::Status => Ok(Response::Status(self.node.status()?.into())),
-            _ => bail!("this agent cannot do that"),
+            Request::Secrets { secrets } => {
+                for (secret, size) in secrets {
+                    self.secrets.insert(secret, payload(input, size)?);
+                }
+                Ok(Response::Received)
+            }
+            Request::Plan {
+                config,
+                host_config,
+                origin,
+            } => self.with(config, host_config, |layers| {
+                node.plan(layers, &origin).map(report)
+            }),
+            Request::Apply {
+                config,
+                host_config,
+                origin,
+                inputs,
+                expect,
+                retry,
+                confirm_within,
+            } => {
+                let options = ApplyOptions {
+                    origin,
+                    inputs,
+                    secrets: self.secrets.clone(),
+                    expect,
+                    retry,
+                    confirm_within: confirm_within.map(Duration::from_secs),
+                };
+                self.with(config, host_config, |layers| {
+                    node.apply(layers, &options).map(report).or_else(|error| {
+                        let SecretsNeeded(secrets) = error.downcast()?;
+                        Ok(Response::SecretsNeeded { secrets })
+                    })
+                })
+            }
+            Request::Confirm { generation } => {
+                node.confirm(generation).map(|()| Response::Confirmed)
+            }
+            Request::Rollback {
+                origin,
+                dry_run,
+                from,
+            } => node.rollback(&origin, from, dry_run).map(report),
+            Request::Status => Ok(Response::Status(node.status()?.into())),
+            Request::Kubernetes { call } => {
+                let answer = kubernetes::answer(node.path(), &call)?;
+                Ok(Response::Kubernetes { answer })
+            }
         }
     }
 
+    /// Acts once the layers are here, from this session or from the node's own copies.
     fn with(
         &mut self,
-        id: Digest,
-        origin: &Origin,
-        act: fn(&Node, &Config, &Origin) -> Result<Report>,
+        pool: Digest,
+        host: Option<Digest>,
+        act: impl FnOnce(&Layers) -> Result<Response>,
     ) -> Result<Response> {
-        if !self.configs.contains_key(&id) {
-            let stored = self.node.stored_config(&id)?;
-            self.configs.extend(stored.map(|config| (id, config)));
-        }
-        match self.configs.get(&id) {
-            Some(config) => {
-                act(self.node, config, origin).map(|report| Response::Report(report.into()))
+        let mut configs = Vec::new();
+        for id in std::iter::once(pool).chain(host) {
+            if let btree_map::Entry::Vacant(slot) = self.configs.entry(id) {
+                match self.node.stored_config(&id)? {
+                    Some(config) => drop(slot.insert(config)),
+                    None => configs.push(id),
+                }
             }
-            None => Ok(Response::ConfigNeeded { configs: vec![id] }),
+        }
+        let held = |id| self.configs.get(&id).cloned();
+        match held(pool).filter(|_| configs.is_empty()) {
+            Some(pool) => act(&Layers {
+                pool,
+                host: host.and_then(held),
+            }),
+            None => Ok(Response::ConfigNeeded { configs }),
         }
     }
+}
+
+fn payload(input: &mut impl Read, size: u64) -> Result<Vec<u8>> {
+    ensure!(size <= config::MAX_TARBALL_BYTES, "a value is too large");
+    let mut bytes = Vec::new();
+    let received = input.take(size).read_to_end(&mut bytes)?;
+    ensure!(received as u64 == size, "what was sent is cut short");
+    Ok(bytes)
 }
 
 #[cfg(test)]

@@ -28,7 +28,7 @@ pub struct Report {
     pub needs_drain: bool,
     /// What cannot be done here, for want of systemd or under `--root`.
     pub skipped: Vec<String>,
-    /// Covers the layers, the generation in force, and all that would change.
+    /// Covers the layers, the generation in force, and the changes to files and users.
     pub fingerprint: Digest,
     /// In a plan: the inputs that came with the generation in force. Else null.
     pub recorded_inputs: serde_json::Value,
@@ -206,7 +206,7 @@ pub struct Status {
     pub drift: Vec<Change>,
     pub unit_drift: Vec<UnitChange>,
     pub user_drift: Vec<String>,
-    /// Kept until a later apply succeeds.
+    /// Kept until there is a new generation.
     pub last_error: Option<Failure>,
     /// Every enabled unit and every check, tried once just now.
     pub health: Vec<Health>,

@@ -19,7 +19,7 @@ impl NodePath {
         &self.0
     }
 
-    pub(crate) fn parents(&self) -> impl Iterator<Item = &str> {
+    pub(super) fn parents(&self) -> impl Iterator<Item = &str> {
         let slashes = self.0.match_indices('/').skip(1);
         slashes.filter_map(|(at, _)| self.0.get(..at))
     }
@@ -111,6 +111,12 @@ impl Account {
     }
 }
 
+impl fmt::Display for Account {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(&self.0)
+    }
+}
+
 impl Default for Account {
     fn default() -> Self {
         Self("root".into())
@@ -136,6 +142,16 @@ impl TryFrom<String> for Account {
 pub struct UnitName(String);
 
 impl UnitName {
+    pub(crate) fn is_template(&self) -> bool {
+        self.0.contains("@.")
+    }
+
+    /// `getty@.service`, for `getty@tty1.service`.
+    pub(crate) fn template(&self) -> Option<Self> {
+        let ((stem, _), (_, kind)) = self.0.split_once('@').zip(self.0.rsplit_once('.'))?;
+        (!self.is_template()).then(|| Self(format!("{stem}@.{kind}")))
+    }
+
     pub fn as_str(&self) -> &str {
         &self.0
     }

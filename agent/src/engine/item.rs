@@ -16,9 +16,36 @@ pub struct Ids {
     pub gid: u32,
 }
 
+impl Ids {
+    /// In a plan, for accounts that are yet to be made. To `chown` it means "leave it as it is".
+    pub const UNMADE: Self = Self {
+        uid: u32::MAX,
+        gid: u32::MAX,
+    };
+}
+
 impl fmt::Display for Ids {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}:{}", self.uid, self.gid)
+        let shown = |id: u32| match id {
+            u32::MAX => "new".into(),
+            id => id.to_string(),
+        };
+        write!(f, "{}:{}", shown(self.uid), shown(self.gid))
+    }
+}
+
+/// All that the agent sets on a directory.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Rights {
+    pub mode: Mode,
+    pub ids: Ids,
+}
+
+impl Rights {
+    pub fn differences(self, wanted: Self) -> Vec<String> {
+        let as_file = |rights: Self| Item::file(Blob::of(&[]), rights.mode, rights.ids);
+        as_file(self).differences(&as_file(wanted))
     }
 }
 

@@ -20,7 +20,8 @@ use super::item::{Item, Place};
 use super::plan::{Action, Step};
 use super::root::Root;
 use super::state::{State, StateDirectory, VERSION};
-use crate::config::{Config, RESERVED_PREFIX};
+use super::survey::Contents;
+use crate::config::RESERVED_PREFIX;
 
 const NAME: &str = "journal.json";
 
@@ -60,7 +61,7 @@ impl Journal {
     }
 
     /// Goes as far as the commit. Whether that works or not, [`Self::settle`] comes next.
-    pub fn run(&self, directory: &StateDirectory, config: &Config, next: &State) -> Result<()> {
+    pub fn run(&self, directory: &StateDirectory, contents: &Contents, next: &State) -> Result<()> {
         let root = directory.root;
         directory.save(NAME, self)?;
         // A name that is used again must be seen to be free first.
@@ -68,7 +69,7 @@ impl Journal {
             (self.moves()).partition(|step| matches!(step.action, Action::Clear));
         for steps in [clears, others].iter().filter(|steps| !steps.is_empty()) {
             for step in steps {
-                let staged = step.stage(directory, config);
+                let staged = step.stage(directory, contents);
                 staged.with_context(|| step.cannot("write"))?;
             }
             self.sync(root)?;
@@ -129,17 +130,18 @@ impl Journal {
 }
 
 impl Move<'_> {
-    fn stage(&self, directory: &StateDirectory, config: &Config) -> Result<()> {
+    fn stage(&self, directory: &StateDirectory, contents: &Contents) -> Result<()> {
         let root = directory.root;
         match self.action {
             Action::Clear => root.rename(self.path, &self.old)?,
             Action::MakeDirectory => root.make_directory(self.path, 0o755)?,
             Action::Create(item) | Action::Replace(item) => {
-                root.create(&self.new, item, &mut source(item, directory, config)?)?;
+                root.create(&self.new, item, &mut source(item, directory, contents)?)?;
                 if matches!(self.action, Action::Replace(_)) {
                     root.link(self.path, &self.old)?;
                 }
             }
+            Action::SetRights { new, .. } => root.set_rights(self.path, *new)?,
             Action::Remove => {}
         }
         Ok(())
@@ -147,7 +149,7 @@ impl Move<'_> {
 
     fn switch(&self, root: &Root) -> io::Result<()> {
         match self.action {
-            Action::Clear | Action::MakeDirectory => Ok(()),
+            Action::Clear | Action::MakeDirectory | Action::SetRights { .. } => Ok(()),
             Action::Create(_) | Action::Replace(_) => root.rename(&self.new, self.path),
             Action::Remove => root.rename(self.path, &self.old),
         }
@@ -156,6 +158,12 @@ impl Move<'_> {
     fn undo(&self, root: &Root) -> io::Result<()> {
         match self.action {
             Action::MakeDirectory => return root.remove_if_empty_directory(self.path),
+            Action::SetRights { old, .. } => {
+                return match (*old, root.rights(self.path)?) {
+                    (Some(old), Some(found)) if old != found => root.set_rights(self.path, old),
+                    _ => Ok(()),
+                };
+            }
             // Since a crash, someone else may have put a file of their own there.
             Action::Create(item) => {
                 if matches!(root.place(self.path)?, Place::Item(found) if found.digest() == item.digest())
@@ -184,18 +192,13 @@ impl Move<'_> {
 fn source<'a>(
     item: &Item,
     directory: &StateDirectory,
-    config: &'a Config,
+    contents: &'a Contents,
 ) -> Result<Box<dyn Read + 'a>> {
     let Some(digest) = item.digest() else {
         return Ok(Box::new(io::empty()));
     };
-    let mut files = config
-        .layer()
-        .entries
-        .values()
-        .filter_map(|entry| entry.content());
-    if let Some((bytes, _)) = files.find(|(bytes, _)| kbuild_store::Digest::of(bytes) == digest) {
-        return Ok(Box::new(bytes));
+    if let Some(bytes) = contents.get(&digest) {
+        return Ok(Box::new(&**bytes));
     }
     let path = directory.object(&digest);
     let copy = directory.root.open_file(&path);

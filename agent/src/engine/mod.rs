@@ -1,101 +1,273 @@
 //! Brings a node to a config.
 //!
-//! [`survey`] reads the node, [`plan`] decides without touching it, and [`journal`] carries the
-//! plan out, all or nothing. [`state`] is what is remembered between runs, and [`root`] the only
-//! way to the disk.
+//! [`assess`] reads the node and has [`plan`], [`units`] and [`users`] decide without touching it.
+//! [`enact`] carries that out, the files through the [`journal`], and [`run`] moves between
+//! generations. [`state`] is what is remembered, [`root`] the only way to the disk, and [`system`]
+//! the only way to all else.
 
 mod accounts;
+mod assess;
+mod enact;
+mod goal;
+mod health;
 mod item;
 mod journal;
+mod links;
 mod plan;
 mod root;
+mod run;
+mod secrets;
 mod state;
 mod survey;
+mod sysctls;
+mod system;
+mod units;
+mod users;
 
-use std::path::Path;
-use std::time::SystemTime;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow, bail};
-use kbuild_store::{Blob, Digest};
+use anyhow::{Context, Result, bail, ensure};
+use kbuild_store::Digest;
 use serde::Deserialize;
 
-use crate::config::Config;
-use crate::{Report, Status};
-use journal::Journal;
-use plan::Plan;
+use crate::config::{Config, UnitState};
+use crate::{Health, Report, Status, kubernetes};
+use assess::Direction;
+use goal::Goal;
+pub use goal::Layers;
 use root::Root;
+use run::Run;
+pub use secrets::{Secrets, SecretsNeeded};
 pub use state::{Generation, Origin};
 use state::{State, StateDirectory};
-use survey::UnknownOwners;
+use system::{Local, Patience, System};
 
 /// Written from the node's user data.
 const IDENTITY: &str = "/etc/kbuild/identity.json";
+const WATCH_INTERVAL: Duration = Duration::from_millis(200);
+const WATCH_RETRIES: u32 = 100;
+const WATCH_RETRY_INTERVAL: Duration = Duration::from_secs(3);
 
 pub struct Node {
+    path: PathBuf,
     root: Root,
+    system: Box<dyn System>,
+}
+
+#[derive(Default)]
+pub struct ApplyOptions {
+    pub origin: Origin,
+    /// Recorded with the generation, and not looked into.
+    pub inputs: serde_json::Value,
+    /// Values that the node may lack. It keeps only those that the layers refer to.
+    pub secrets: Secrets,
+    /// The fingerprint of the plan that was reviewed.
+    pub expect: Option<Digest>,
+    pub retry: bool,
+    pub confirm_within: Option<Duration>,
 }
 
 impl Node {
-    pub fn open(root: &Path) -> Result<Self> {
-        let opened = Root::open(root);
-        let root = opened.with_context(|| format!("cannot open the root {}", root.display()))?;
-        Ok(Self { root })
+    pub fn open(path: &Path) -> Result<Self> {
+        let opened = Root::open(path);
+        Ok(Self {
+            root: opened.with_context(|| format!("cannot open the root {}", path.display()))?,
+            system: Box::new(Local::new(path)),
+            path: path.into(),
+        })
+    }
+
+    pub fn path(&self) -> &Path {
+        &self.path
     }
 
     /// What [`Self::apply`] would do. Writes nothing.
-    pub fn plan(&self, config: &Config, origin: &Origin) -> Result<Report> {
-        let run = Run::begin(&self.root)?;
+    pub fn plan(&self, layers: &Layers, origin: &Origin) -> Result<Report> {
+        let goal = Goal::new(layers.clone(), None)?;
+        let run = Run::begin(self)?;
         self.check_cluster(&run.state, origin)?;
-        Ok(run.plan(config, UnknownOwners::Refuse)?.1)
+        let plan = run.assess(&goal, &run.stored_secrets(&goal), Direction::Forward)?;
+        let inputs = || {
+            let bytes = run.directory.verified(&run.state.current()?.inputs?)?;
+            serde_json::from_slice(&bytes).ok()
+        };
+        Ok(Report {
+            recorded_inputs: inputs().unwrap_or_default(),
+            ..plan.report
+        })
     }
 
-    /// On failure the node is as it was, unless the error says otherwise.
-    pub fn apply(&self, config: &Config, origin: &Origin) -> Result<Report> {
+    /// On an error the node is as it was, unless the error says otherwise. The error is
+    /// [`SecretsNeeded`] only if nothing else stands in the way.
+    pub fn apply(&self, layers: &Layers, options: &ApplyOptions) -> Result<Report> {
+        let goal = Goal::new(layers.clone(), None)?;
+        let assess = |run: &Run| run.assess(&goal, &run.stored_secrets(&goal), Direction::Forward);
         loop {
-            let run = Run::begin(&self.root)?;
-            self.check_cluster(&run.state, origin)?;
-            run.recover()?;
-            let (plan, report) = run.plan(config, UnknownOwners::Refuse)?;
-            if run.directory.exists() || report.is_idle() {
-                return run.carry_out(config, origin, plan, report);
+            let mut run = Run::begin(self)?;
+            self.check_cluster(&run.state, &options.origin)?;
+            let as_reviewed = assess(&run);
+            if let Some(expected) = options.expect {
+                ensure!(
+                    (as_reviewed.as_ref()).map_or(true, |plan| plan.report.fingerprint == expected),
+                    "the host has changed since the plan was made; run kbuild plan again"
+                );
             }
-            // There was nothing to lock, so look again once there is.
-            run.directory.prepare()?;
+            let was_interrupted = run.is_unsettled();
+            let mut plan = match was_interrupted {
+                true => run.recover().and_then(|()| assess(&run))?,
+                false => as_reviewed?,
+            };
+            plan.report.was_interrupted |= was_interrupted;
+            if let Some(failure) = (plan.report.failed_before.as_ref()).filter(|_| !options.retry) {
+                let why = &failure.why;
+                bail!("this config failed here before; change it, or give --retry. Then, {why}");
+            }
+            if !run.directory.exists() && !plan.report.is_idle() {
+                // There was nothing to lock, so look again once there is.
+                run.directory.prepare()?;
+                continue;
+            }
+            let applied = run.advance(&goal, plan, options);
+            if applied.as_ref().is_err_and(|e| !e.is::<SecretsNeeded>()) {
+                drop(run);
+                // What cannot be settled now is left to the watchdog, or to the next run.
+                let _ = Run::begin(self).and_then(|mut run| run.recover());
+            }
+            return applied.map(without_texts);
         }
     }
 
-    /// Settles a run that was cut short, and writes what is missing of the current generation.
-    pub fn boot(&self) -> Result<Option<Report>> {
-        let run = Run::begin(&self.root)?;
+    pub fn confirm(&self, generation: u64) -> Result<()> {
+        let mut run = Run::begin(self)?;
         run.recover()?;
-        let Some(current) = run.state.current() else {
-            return Ok(None);
+        if run.state.current().map(|record| record.generation.number) != Some(generation) {
+            match &run.state.failure {
+                Some(failure) => bail!("generation {generation} was undone: {}", failure.why),
+                None => bail!("generation {generation} is not the one in force"),
+            }
+        }
+        if run.state.pending.take().is_some() {
+            run.save(run.state.clone())?;
+        }
+        run.release_watchdog()
+    }
+
+    /// Goes to the generation before the current one, which must be `from` if that is given.
+    pub fn rollback(&self, origin: &Origin, from: Option<u64>, dry_run: bool) -> Result<Report> {
+        let mut run = Run::begin(self)?;
+        self.check_cluster(&run.state, origin)?;
+        let number = |state: &State| state.current().map(|record| record.generation.number);
+        if let Some(from) = from.filter(|from| number(&run.state) != Some(*from)) {
+            bail!("generation {from} is no longer the one in force; look at kbuild status");
+        }
+        let mut report = if dry_run {
+            let (goal, next) = run.way_back()?;
+            let plan = run.assess(&goal, &run.stored_secrets(&goal), Direction::Back)?;
+            Report {
+                generation: number(&next),
+                ..plan.report
+            }
+        } else {
+            run.settle_files()?;
+            without_texts(run.go_back(None, None)?)
         };
-        let config = run.directory.config(current)?;
-        let (plan, report) = run.plan(&config, UnknownOwners::AsBefore)?;
-        run.carry_out(&config, &current.origin, plan, report)
-            .map(Some)
+        report.is_new_generation = true;
+        Ok(report)
+    }
+
+    /// Undoes a generation that is still pending, and writes what is missing of the current one.
+    /// It waits for no unit, since they wait for it.
+    pub fn boot(&self) -> Result<Option<Report>> {
+        let mut run = Run::begin(self)?;
+        run.patience = Patience::Queue;
+        run.settle_files()?;
+        let report = match run.state.pending {
+            Some(_) => run.go_back(Some(run::REBOOTED), None)?,
+            None if run.state.current().is_none() && !run.is_unsettled() => return Ok(None),
+            None => run.stay()?,
+        };
+        Ok(Some(without_texts(report)))
+    }
+
+    /// Returns when no generation is pending, having undone one that was not confirmed in time.
+    pub fn watch(&self) -> Result<()> {
+        let look = || {
+            let mut run = Run::begin(self)?;
+            run.recover()?;
+            run.release_watchdog()?;
+            anyhow::Ok(run.state.pending.is_some())
+        };
+        let mut failures = 0;
+        loop {
+            match look() {
+                Ok(false) => return Ok(()),
+                Ok(true) => self.system.sleep(WATCH_INTERVAL),
+                Err(error) if failures == WATCH_RETRIES => return Err(error),
+                Err(_) => {
+                    failures += 1;
+                    self.system.sleep(WATCH_RETRY_INTERVAL);
+                }
+            }
+        }
     }
 
     pub fn status(&self) -> Result<Status> {
-        let run = Run::begin(&self.root)?;
-        let mut drift = Vec::new();
-        if let Some(current) = run.state.current() {
-            let config = run.directory.config(current)?;
-            drift = run.plan(&config, UnknownOwners::AsBefore)?.1.changes;
+        let run = Run::begin(self)?;
+        let goal = Goal::of(run.state.current(), &run.directory)?;
+        let plan = run.assess(&goal, &run.stored_secrets(&goal), Direction::Stay)?;
+        let mut health = Vec::new();
+        if self.system.is_managed() {
+            let units = goal.merged.units.iter();
+            let enabled = units.filter(|(_, state)| **state == UnitState::Enabled);
+            let enabled = enabled.filter(|(name, _)| !name.is_template());
+            health.extend(enabled.map(|(name, _)| Health {
+                name: name.to_string(),
+                problem: match plan.found_units.get(name) {
+                    Some(unit) => unit.problem(),
+                    None => Some("cannot be asked about".into()),
+                },
+            }));
+            health.extend(health::try_once(run.system, &goal.merged.checks));
         }
+        let certificates = kubernetes::certificate_expiry(&self.path).unwrap_or_else(|error| {
+            let why = format!("cannot be read: {error:#}");
+            health.push(health::problem("certificates", why));
+            Default::default()
+        });
+        let records = run.state.generations.iter();
+        let generations: Vec<_> = records.map(|record| record.generation.clone()).collect();
+        let current = generations.last().cloned();
+        let report = without_texts(plan.report);
         Ok(Status {
-            current: run.state.current().cloned(),
-            was_interrupted: run.unsettled.is_some(),
-            generations: run.state.generations,
-            drift,
-            ..Status::default()
+            pending: run
+                .state
+                .pending
+                .as_ref()
+                .and(current.as_ref())
+                .map(|g| g.number),
+            current,
+            generations,
+            was_interrupted: run.is_unsettled(),
+            drift: report.changes,
+            unit_drift: report.units,
+            user_drift: report.users,
+            last_error: run.state.failure.clone(),
+            health: run.masked(health),
+            root_hash: self.root_hash(),
+            certificates,
         })
+    }
+
+    fn root_hash(&self) -> Option<String> {
+        let line = String::from_utf8(self.root.read_through_links("/proc/cmdline").ok()??).ok()?;
+        let mut words = line.split_whitespace();
+        words.find_map(|word| Some(word.strip_prefix("roothash=")?.to_owned()))
     }
 
     /// The config with this ID, if the node has a sound copy.
     pub fn stored_config(&self, id: &Digest) -> Result<Option<Config>> {
-        let tarball = StateDirectory::lock(&self.root)?.tarball(id);
+        let tarball = StateDirectory::lock(&self.root)?.verified(id);
         tarball.map(Config::parse).transpose()
     }
 
@@ -112,7 +284,9 @@ impl Node {
             Ok(bytes.as_deref().map(serde_json::from_slice).transpose()?)
         };
         let identity = identity().with_context(|| format!("cannot read {IDENTITY}"))?;
-        let applied = state.current().and_then(|g| g.origin.cluster.clone());
+        let applied = state
+            .current()
+            .and_then(|g| g.generation.origin.cluster.clone());
         for (theirs, witness, file) in [
             (identity.map(|i| i.cluster), "its identity", IDENTITY),
             (applied, "its generation", "/var/lib/kbuild/state.json"),
@@ -128,125 +302,11 @@ impl Node {
     }
 }
 
-/// The node, locked, with its state as it was found.
-struct Run<'a> {
-    directory: StateDirectory<'a>,
-    state: State,
-    unsettled: Option<Journal>,
-}
-
-impl<'a> Run<'a> {
-    fn begin(root: &'a Root) -> Result<Self> {
-        let directory = StateDirectory::lock(root)?;
-        Ok(Self {
-            state: directory.state()?,
-            unsettled: Journal::load(&directory)?,
-            directory,
-        })
+fn without_texts(mut report: Report) -> Report {
+    for change in &mut report.changes {
+        change.old_text = None;
     }
-
-    fn recover(&self) -> Result<()> {
-        let settle = |journal: &Journal| journal.settle(&self.directory, &self.state);
-        (self.unsettled.iter().try_for_each(settle))
-            .context("an earlier run was cut short, and cannot be settled")
-    }
-
-    fn plan(&self, config: &Config, unknown_owners: UnknownOwners) -> Result<(Plan, Report)> {
-        let survey = survey::survey(&self.directory, &self.state.ledger, config, unknown_owners)?;
-        let mut plan = plan::plan(&survey)?;
-        let current = self.state.current();
-        let is_new_generation = match current {
-            Some(current) => current.config != config.id(),
-            None => !config.layer().is_empty(),
-        };
-        let new_number = is_new_generation.then(|| self.state.next_number());
-        let report = Report {
-            generation: new_number.or(current.map(|current| current.number)),
-            is_new_generation,
-            was_interrupted: self.unsettled.is_some(),
-            changes: std::mem::take(&mut plan.changes),
-            ..Report::idle(config.id(), None)
-        };
-        Ok((plan, report))
-    }
-
-    fn carry_out(
-        &self,
-        config: &Config,
-        origin: &Origin,
-        plan: Plan,
-        report: Report,
-    ) -> Result<Report> {
-        if report.changes.is_empty() && !report.is_new_generation {
-            if report.generation.is_some() {
-                self.keep_config(config)?;
-            }
-            return Ok(report);
-        }
-        let mut next = self.state.clone();
-        next.serial = next.serial.wrapping_add(1);
-        next.ledger = plan.ledger;
-        if report.is_new_generation {
-            next.begin(self.new_generation(config, origin));
-        }
-        let journal = Journal::new(next.serial, plan.steps, plan.unneeded);
-        let outcome = (self.directory.prepare())
-            .and_then(|()| self.keep_config(config))
-            .and_then(|()| self.keep_originals(&plan.originals))
-            .and_then(|()| journal.run(&self.directory, config, &next));
-
-        // A commit can fail and still have happened, so the disk decides.
-        let state = self.directory.state()?;
-        let settled = journal.settle(&self.directory, &state);
-        match (outcome, settled) {
-            (Err(error), Ok(())) if !journal.is_committed(&state) => Err(match state.current() {
-                Some(old) => anyhow!("{error:#}; the host stays at generation {}", old.number),
-                None => anyhow!("{error:#}; the host's files stay as they were"),
-            }),
-            (Err(error), Err(second)) => Err(anyhow!(
-                "{error:#}; then {second:#}; the next run or boot settles what is left"
-            )),
-            (Ok(()), Err(error)) => {
-                Err(error.context("the config is applied, but the next run must tidy up"))
-            }
-            (_, Ok(())) => Ok(report),
-        }
-    }
-
-    fn new_generation(&self, config: &Config, origin: &Origin) -> Generation {
-        let mut origin = origin.clone();
-        // A config applied by hand does not take the node out of its cluster.
-        if let (None, Some(current)) = (&origin.cluster, self.state.current()) {
-            origin.cluster.clone_from(&current.origin.cluster);
-            origin.pool.clone_from(&current.origin.pool);
-        }
-        Generation {
-            number: self.state.next_number(),
-            config: config.id(),
-            host_config: None,
-            applied_at: (SystemTime::UNIX_EPOCH.elapsed()).map_or(0, |time| time.as_secs()),
-            origin,
-        }
-    }
-
-    fn keep_config(&self, config: &Config) -> Result<()> {
-        if self.directory.tarball(&config.id()).is_some() {
-            return Ok(());
-        }
-        self.directory.prepare()?;
-        let mut tarball = config.tarball();
-        self.directory.keep(Blob::of(tarball), &mut tarball)
-    }
-
-    fn keep_originals(&self, originals: &[(std::path::PathBuf, Blob)]) -> Result<()> {
-        originals.iter().try_for_each(|(path, content)| {
-            let copy = || {
-                let mut file = self.directory.root.open_file(path)?;
-                self.directory.keep(*content, &mut file)
-            };
-            copy().with_context(|| format!("cannot keep a copy of {}", path.display()))
-        })
-    }
+    report
 }
 
 #[cfg(test)]

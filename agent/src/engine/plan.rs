@@ -7,9 +7,10 @@ use anyhow::{Result, bail, ensure};
 use kbuild_store::Blob;
 use serde::{Deserialize, Serialize};
 
-use super::item::{Item, Place};
-use super::state::{Ledger, Owned};
-use super::survey::{Site, Survey};
+use super::item::{Item, Location, Place, Rights};
+use super::state::{Ledger, Owned, OwnedDirectory};
+use super::survey::{DirectorySite, Site, Survey};
+use crate::config::{Effects, NodePath};
 use crate::{Change, ChangeKind};
 
 #[derive(Debug, Default)]
@@ -22,29 +23,37 @@ pub struct Plan {
     /// Directories to remove afterwards if they are empty, innermost first.
     pub unneeded: Vec<PathBuf>,
     pub ledger: Ledger,
+    /// For each path that really changes, what that sets off.
+    pub effects: BTreeMap<NodePath, Effects>,
 }
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Step {
     pub path: PathBuf,
     pub action: Action,
 }
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Action {
     /// Removes, ahead of the other steps, a file of ours that becomes a directory, or the reverse.
     Clear,
     MakeDirectory,
+    SetRights {
+        old: Option<Rights>,
+        new: Rights,
+    },
     Create(Item),
     Replace(Item),
     Remove,
 }
 
-pub fn plan(survey: &Survey) -> Result<Plan> {
+pub fn plan(survey: &Survey, is_undoing: bool) -> Result<Plan> {
     let mut planner = Planner {
         survey,
+        is_undoing,
+        rights: Vec::new(),
         plan: Plan::default(),
         cleared: BTreeSet::new(),
         made: BTreeSet::new(),
@@ -57,11 +66,16 @@ pub fn plan(survey: &Survey) -> Result<Plan> {
             (None, None) => {}
         }
     }
+    for (path, site) in &survey.directory_sites {
+        planner.directory(path, site)?;
+    }
     planner.finish()
 }
 
 struct Planner<'a> {
     survey: &'a Survey,
+    is_undoing: bool,
+    rights: Vec<(PathBuf, Action)>,
     plan: Plan,
     cleared: BTreeSet<PathBuf>,
     made: BTreeSet<PathBuf>,
@@ -89,6 +103,8 @@ impl Planner<'_> {
             name: site.name.clone(),
             applied: wanted.clone(),
             original,
+            effects: site.effects.clone(),
+            is_secret: site.is_secret,
         };
         self.plan.ledger.owned.insert(path.into(), owned);
         Ok(())
@@ -122,7 +138,7 @@ impl Planner<'_> {
                 }
                 return Ok(differences);
             }
-            Place::Empty => self.make_parents(site)?,
+            Place::Empty => self.make(name, &site.parent)?,
             Place::Directory => {
                 let below = self.survey.below.get(path);
                 ensure!(
@@ -137,19 +153,18 @@ impl Planner<'_> {
         Ok(Vec::new())
     }
 
-    fn make_parents(&mut self, site: &Site) -> Result<()> {
-        if let Some((obstacle, path)) =
-            (site.parent.obstacle.as_ref()).zip(site.parent.missing.first())
-        {
+    /// Plans for the directory `at` to be there, for the sake of `name`.
+    fn make(&mut self, name: &NodePath, at: &Location) -> Result<()> {
+        if let Some((obstacle, path)) = (at.obstacle.as_ref()).zip(at.missing.first()) {
             let why = match obstacle {
                 Place::Item(Item::Symlink { .. }) => "is another user's symlink; use the real path",
                 _ => "is not a directory; move it, or use another path",
             };
-            let (name, shown) = (&site.name, path.display());
+            let shown = path.display();
             ensure!(self.is_leaving(path), "cannot write {name}: {shown} {why}");
             self.cleared.insert(path.clone());
         }
-        self.made.extend(site.parent.missing.iter().cloned());
+        self.made.extend(at.missing.iter().cloned());
         Ok(())
     }
 
@@ -162,15 +177,83 @@ impl Planner<'_> {
     }
 
     fn report(&mut self, site: &Site, kind: ChangeKind, details: Vec<String>) {
-        let applied = site.owned.as_ref().map(|owned| &owned.applied);
+        let owned = site.owned.as_ref();
+        let is_drift = owned.map(|owned| &owned.applied) == site.wanted.as_ref();
+        let new = site.wanted.as_ref().map(|_| &site.effects);
+        let old = owned.map(|owned| &owned.effects);
+        let is_touched = !details.is_empty() || !matches!(site.found, Place::Item(_));
+        if is_touched || kind == ChangeKind::Remove {
+            self.set_off(&site.name, old, new);
+        }
+        self.note(&site.name, kind, details, is_drift);
+    }
+
+    fn note(&mut self, name: &NodePath, kind: ChangeKind, details: Vec<String>, is_drift: bool) {
         self.plan.changes.push(Change {
-            path: site.name.to_string(),
+            path: name.to_string(),
             kind,
             details,
-            is_drift: applied == site.wanted.as_ref(),
+            is_drift,
             old_text: None,
             unit: None,
         });
+    }
+
+    /// Undoing a change sets off whatever making it did.
+    fn set_off(&mut self, name: &NodePath, old: Option<&Effects>, new: Option<&Effects>) {
+        let all = self.plan.effects.entry(name.clone()).or_default();
+        for effects in old
+            .filter(|_| new.is_none() || self.is_undoing)
+            .into_iter()
+            .chain(new)
+        {
+            all.restart.extend(effects.restart.iter().cloned());
+            all.reload.extend(effects.reload.iter().cloned());
+            all.drain |= effects.drain;
+        }
+    }
+
+    fn directory(&mut self, path: &Path, site: &DirectorySite) -> Result<()> {
+        let (wanted, owned, old) = (site.wanted.as_ref(), site.owned.as_ref(), site.found);
+        let original = owned.map_or(old, |owned| owned.original);
+        let Some(entry) = wanted.or(owned) else {
+            return Ok(());
+        };
+        let new = match wanted {
+            Some(wanted) => {
+                self.make(&wanted.name, &site.location)?;
+                let held = OwnedDirectory {
+                    original,
+                    ..wanted.clone()
+                };
+                self.plan.ledger.owned_directories.insert(path.into(), held);
+                Some(wanted.applied)
+            }
+            None if old.is_none() => return Ok(()),
+            None => original.filter(|_| !path.ancestors().any(|p| self.cleared.contains(p))),
+        };
+        let details = old.zip(new).map(|(old, new)| old.differences(new));
+        let details = details.unwrap_or_default();
+        let kind = match (wanted, owned, old, new) {
+            (_, _, None, _) => ChangeKind::Add,
+            (_, _, _, None) => ChangeKind::Remove,
+            (None, ..) => ChangeKind::Restore,
+            (_, None, ..) => ChangeKind::TakeOver,
+            _ if details.is_empty() => return Ok(()),
+            _ => ChangeKind::Change,
+        };
+        if old != new {
+            let action = new.map(|new| (path.into(), Action::SetRights { old, new }));
+            self.rights.extend(action);
+            self.set_off(
+                &entry.name,
+                owned.map(|o| &o.effects),
+                wanted.map(|w| &w.effects),
+            );
+        }
+        let is_drift = owned.map(|owned| owned.applied) == wanted.map(|wanted| wanted.applied);
+        self.note(&entry.name, kind, details, is_drift);
+        Ok(())
     }
 
     fn finish(self) -> Result<Plan> {
@@ -184,11 +267,17 @@ impl Planner<'_> {
             files.filter(|(path, action)| !(matches!(action, Action::Remove) && is_cleared(path)));
         let clears = (self.cleared.iter()).map(|path| (path.clone(), Action::Clear));
         let makes = (self.made.iter()).map(|path| (path.clone(), Action::MakeDirectory));
-        let steps = clears.chain(makes).chain(files);
+        let steps = clears.chain(makes).chain(self.rights).chain(files);
         plan.steps = steps.map(|(path, action)| Step { path, action }).collect();
 
         let owned = plan.ledger.owned.keys();
-        let needed: BTreeSet<&Path> = owned.flat_map(|path| path.ancestors().skip(1)).collect();
+        let mut needed: BTreeSet<&Path> = owned.flat_map(|path| path.ancestors().skip(1)).collect();
+        needed.extend(
+            plan.ledger
+                .owned_directories
+                .keys()
+                .flat_map(|path| path.ancestors()),
+        );
         let ours = self.survey.directories.union(&self.made).cloned();
         let (kept, unneeded): (BTreeSet<_>, _) = ours.partition(|path| needed.contains(&**path));
         plan.ledger.directories = kept;

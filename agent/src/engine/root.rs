@@ -4,7 +4,7 @@
 //! confined to the root would; everything else takes such a resolved path and walks it from the
 //! root's descriptor without following any link. So nothing leaves the root, even in a race.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::{OsStr, OsString};
 use std::fs::{File, Permissions};
 use std::io::{self, ErrorKind, Read};
@@ -16,7 +16,7 @@ use kbuild_store::Blob;
 use rustix::fs::{self as sys, AtFlags, FileType, Gid, OFlags, Uid};
 use rustix::io::Errno;
 
-use super::item::{Ids, Item, Location, Place};
+use super::item::{Ids, Item, Location, Place, Rights};
 use crate::config::Mode;
 
 const MAX_LINKS: usize = 40;
@@ -57,6 +57,11 @@ impl Root {
 
     /// Resolves the directory `path`, which need not exist.
     pub fn locate(&self, path: &Path) -> io::Result<Location> {
+        self.locate_around(path, &BTreeSet::new())
+    }
+
+    /// Like [`Self::locate`], but the symlinks at `leaving` are obstacles.
+    pub fn locate_around(&self, path: &Path, leaving: &BTreeSet<PathBuf>) -> io::Result<Location> {
         let reversed = |path: &Path| path.iter().rev().map(OsString::from).collect::<Vec<_>>();
         let mut pending = reversed(path);
         let mut at = Location::default();
@@ -79,7 +84,8 @@ impl Root {
                     Place::Directory => {}
                     // Another user's link could steer root's writes anywhere.
                     Place::Item(Item::Symlink { target, ids })
-                        if ids.uid == 0 || ids.uid == self.own_ids.uid =>
+                        if (ids.uid == 0 || ids.uid == self.own_ids.uid)
+                            && !leaving.contains(&at.path) =>
                     {
                         links += 1;
                         if links > MAX_LINKS {
@@ -225,6 +231,26 @@ impl Root {
             Err(error) => return Err(error.into()),
         }
         enter(&directory, name)?.set_permissions(Permissions::from_mode(mode))
+    }
+
+    /// `None` if no directory is there.
+    pub fn rights(&self, path: &Path) -> io::Result<Option<Rights>> {
+        let found = if_present(self.directory(path).and_then(|file| file.metadata()))?;
+        Ok(found.map(|found| Rights {
+            mode: Mode::from_bits(found.mode()),
+            ids: Ids {
+                uid: found.uid(),
+                gid: found.gid(),
+            },
+        }))
+    }
+
+    pub fn set_rights(&self, path: &Path, rights: Rights) -> io::Result<()> {
+        checkpoint()?;
+        let directory = self.directory(path)?;
+        fchown(&directory, Some(rights.ids.uid), Some(rights.ids.gid))?;
+        directory.set_permissions(Permissions::from_mode(rights.mode.bits()))?;
+        directory.sync_all()
     }
 
     pub fn link(&self, from: &Path, to: &Path) -> io::Result<()> {

@@ -3,7 +3,7 @@
 //! ```text
 //! state.json       the generations and the ledger; replacing this file commits a run
 //! journal.json     there only while a run is under way
-//! objects/DIGEST   config tarballs, and copies of the files that were taken over
+//! objects/DIGEST   config tarballs, inputs, secret values, and copies of files taken over
 //! ```
 //!
 //! The directory itself is the lock, so taking it writes nothing. Other names in it are left alone.
@@ -19,28 +19,73 @@ use kbuild_store::{Blob, Digest};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use super::item::Item;
+use super::item::{Item, Rights};
 use super::root::{Root, if_present};
-use crate::config::{Config, Mode, NodePath, RESERVED_PREFIX};
-use crate::versioned;
+use super::units::{Actions, HeldUnits};
+use super::users::UserLedger;
+use crate::config::{Config, Effects, Mode, NodePath, RESERVED_PREFIX, is_default};
+use crate::{Failure, versioned};
 
 pub const VERSION: u32 = 1;
 const DIRECTORY: &str = "/var/lib/kbuild";
 const STATE: &str = "state.json";
 const OBJECTS: &str = "objects";
 const KEPT_GENERATIONS: usize = 10;
-const LOCK_PATIENCE: Duration = Duration::from_secs(30);
+const LOCK_PATIENCE: Duration = Duration::from_secs(120);
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct State {
     version: u32,
     /// Counts the runs that were committed.
     pub serial: u64,
-    /// The number of the generation that is in force.
-    current: Option<u64>,
-    pub generations: Vec<Generation>,
+    /// The highest number that a generation has had. None is used twice.
+    last_number: u64,
+    /// The last one is in force. One that is undone leaves the list.
+    pub generations: Vec<Record>,
+    pub pending: Option<Pending>,
+    pub owed: Option<Owed>,
+    pub failure: Option<Failure>,
     pub ledger: Ledger,
+    pub units: HeldUnits,
+    pub users: UserLedger,
+    /// What each sysctl was before a config set it, if it existed.
+    pub sysctls: BTreeMap<String, Option<String>>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Record {
+    pub generation: Generation,
+    /// A third layer, of one-way changes that outlived their generation.
+    pub kept: Option<Digest>,
+    pub inputs: Option<Digest>,
+    pub secrets: BTreeSet<Digest>,
+}
+
+/// The generation in force may yet be undone.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Pending {
+    /// For the confirmation. `None` until the generation has proved healthy.
+    pub deadline: Option<Deadline>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Deadline {
+    pub boot_id: String,
+    pub uptime: Duration,
+}
+
+/// What is still to be done for the running system to match the files.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Owed {
+    pub reloads_unit_files: bool,
+    pub units: Actions,
+    /// The values to set back.
+    pub sysctls: BTreeMap<String, String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -87,6 +132,8 @@ pub struct Ledger {
     pub owned: BTreeMap<PathBuf, Owned>,
     /// Made by the agent, and removed when nothing is left in them.
     pub directories: BTreeSet<PathBuf>,
+    /// Those that a config names, whoever made them.
+    pub owned_directories: BTreeMap<PathBuf, OwnedDirectory>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -98,22 +145,39 @@ pub struct Owned {
     /// What was there before kbuild.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub original: Option<Item>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub effects: Effects,
+    /// It has or had a secret in it.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub is_secret: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct OwnedDirectory {
+    pub name: NodePath,
+    pub applied: Rights,
+    pub original: Option<Rights>,
+    pub effects: Effects,
 }
 
 impl State {
-    pub fn current(&self) -> Option<&Generation> {
-        let mut generations = self.generations.iter();
-        generations.find(|generation| Some(generation.number) == self.current)
+    pub fn current(&self) -> Option<&Record> {
+        self.generations.last()
     }
 
     pub fn next_number(&self) -> u64 {
-        let last = self.generations.last().map_or(0, |last| last.number);
-        last.saturating_add(1)
+        self.last_number.saturating_add(1)
     }
 
-    pub fn begin(&mut self, generation: Generation) {
-        self.current = Some(generation.number);
-        self.generations.push(generation);
+    /// A pending generation is replaced, so that going back always leads to a confirmed one.
+    pub fn begin(&mut self, record: Record) {
+        if self.pending.take().is_some() {
+            self.generations.pop();
+        }
+        self.failure = None;
+        self.last_number = record.generation.number;
+        self.generations.push(record);
         let excess = self.generations.len().saturating_sub(KEPT_GENERATIONS);
         self.generations.drain(..excess);
     }
@@ -169,10 +233,7 @@ impl<'a> StateDirectory<'a> {
     pub fn state(&self) -> Result<State> {
         Ok(self.load(STATE)?.unwrap_or_else(|| State {
             version: VERSION,
-            serial: 0,
-            current: None,
-            generations: Vec::new(),
-            ledger: Ledger::default(),
+            ..State::default()
         }))
     }
 
@@ -203,15 +264,21 @@ impl<'a> StateDirectory<'a> {
         self.write(&self.object(&content.digest), content, bytes)
     }
 
-    /// The stored tarball, unless it is missing or damaged.
-    pub fn tarball(&self, id: &Digest) -> Option<Vec<u8>> {
-        let bytes = self.root.read(&self.object(id)).ok()??;
-        (Digest::of(&bytes) == *id).then_some(bytes)
+    pub fn keep_bytes(&self, name: &Digest, mut bytes: &[u8]) -> Result<()> {
+        self.write(&self.object(name), Blob::of(bytes), &mut bytes)
     }
 
-    pub fn config(&self, generation: &Generation) -> Result<Config> {
-        let number = generation.number;
-        Config::parse(self.tarball(&generation.config).with_context(|| {
+    pub fn read(&self, name: &Digest) -> Option<Vec<u8>> {
+        self.root.read(&self.object(name)).ok()?
+    }
+
+    /// An object that is named by its content, unless it is missing or damaged.
+    pub fn verified(&self, id: &Digest) -> Option<Vec<u8>> {
+        self.read(id).filter(|bytes| Digest::of(bytes) == *id)
+    }
+
+    pub fn config(&self, id: &Digest, number: u64) -> Result<Config> {
+        Config::parse(self.verified(id).with_context(|| {
             format!("the config of generation {number} is missing or damaged; run kbuild reapply")
         })?)
     }
@@ -235,7 +302,18 @@ impl<'a> StateDirectory<'a> {
         let originals = state.ledger.owned.values();
         let needed: BTreeSet<PathBuf> = originals
             .filter_map(|owned| owned.original.as_ref()?.digest())
-            .chain(state.generations.iter().map(|generation| generation.config))
+            .chain(state.generations.iter().flat_map(|record| {
+                let Generation {
+                    config,
+                    host_config,
+                    ..
+                } = record.generation;
+                let named = [Some(config), host_config, record.kept, record.inputs];
+                named
+                    .into_iter()
+                    .flatten()
+                    .chain(record.secrets.iter().copied())
+            }))
             .map(|digest| self.object(&digest))
             .collect();
         let objects = self.root.list(&self.path.join(OBJECTS))?;

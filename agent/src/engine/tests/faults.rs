@@ -107,7 +107,7 @@ fn a_crash_at_any_write_and_in_recovery_ends_in_one_generation() {
         let (crashed, _) = failing(step..usize::MAX, || host.try_apply(&new()));
         assert!(crashed.is_err());
         // Recovery alone must do it: writing the current generation again would hide its faults.
-        let recover = || Run::begin(&host.node.root)?.recover();
+        let recover = || Run::begin(&host.node)?.recover();
         (0..).find(|&again| failing(again..usize::MAX, recover).0.is_ok());
         ends.push(whole_generation(&host, &outcomes, step));
 

@@ -1,4 +1,7 @@
+mod entries;
 pub mod faults;
+mod machine;
+mod services;
 
 use std::collections::BTreeMap;
 use std::fs;
@@ -18,6 +21,13 @@ struct Host {
 
 fn plain(files: &[(&str, &str)]) -> Config {
     config(files.iter().map(|(path, text)| file(path, text, 0o644)))
+}
+
+fn alone(config: &Config) -> Layers {
+    Layers {
+        pool: config.clone(),
+        host: None,
+    }
 }
 
 impl Host {
@@ -52,16 +62,28 @@ impl Host {
     }
 
     fn try_apply(&self, config: &Config) -> Result<Report> {
-        self.node.apply(config, &Origin::default())
+        self.apply_from(config, &Origin::default())
+    }
+
+    fn apply_from(&self, config: &Config, origin: &Origin) -> Result<Report> {
+        let options = ApplyOptions {
+            origin: origin.clone(),
+            ..ApplyOptions::default()
+        };
+        self.node.apply(&alone(config), &options)
     }
 
     /// Also checks that a plan foretells the run, and that a second run writes nothing.
     #[track_caller]
     fn apply(&self, files: &[(&str, &str)]) -> Vec<String> {
         let config = plain(files);
-        let planned = faults::failing(0..0, || self.node.plan(&config, &Origin::default()));
+        let planned = faults::failing(0..0, || self.node.plan(&alone(&config), &Origin::default()));
         let report = self.try_apply(&config).unwrap();
-        assert_eq!((&planned.0.unwrap(), planned.1), (&report, 0));
+        let foretold = Report {
+            outcome: crate::Outcome::Done,
+            ..without_texts(planned.0.unwrap())
+        };
+        assert_eq!((&foretold, planned.1), (&report, 0));
         let (again, writes) = faults::failing(0..0, || self.try_apply(&config).unwrap());
         assert!(again.is_idle() && writes == 0, "{again:?}");
         report.changes.iter().map(ToString::to_string).collect()
@@ -217,13 +239,13 @@ fn another_cluster_is_refused() {
         ..Origin::default()
     };
     let (host, config) = (Host::new(), plain(&[("/a", "1")]));
-    host.node.apply(&config, &from("one")).unwrap();
+    host.apply_from(&config, &from("one")).unwrap();
     host.apply(&[("/a", "by hand")]);
-    let said = host.node.apply(&config, &from("two")).unwrap_err();
+    let said = host.apply_from(&config, &from("two")).unwrap_err();
     assert!(said.to_string().contains("cluster \"one\", not \"two\""));
 
     host.write("etc/kbuild/identity.json", r#"{"cluster":"three"}"#);
-    assert!(host.node.plan(&config, &from("one")).is_err());
+    assert!(host.node.plan(&alone(&config), &from("one")).is_err());
 }
 
 #[test]
