@@ -4,7 +4,8 @@ use std::fs;
 use std::os::unix::fs::{MetadataExt, chown};
 use std::os::unix::process::CommandExt;
 
-use kbuild_agent::config::{Access, Kind, Layer};
+use kbuild_agent::config::{Access, Entry, Kind, Layer};
+use kbuild_agent::protocol::{self, Request};
 
 use crate::support::{AGENT, Project, Ran, run};
 
@@ -97,4 +98,72 @@ fn owners_come_from_the_root_and_a_users_symlink_is_not_followed() {
     agent(&project, &["apply", "config.tar"]).ok();
     let meta = project.path("root/opt/grüße").metadata().unwrap();
     assert_eq!((meta.uid(), meta.mode() & 0o7777), (1234, 0o4750));
+}
+
+/// Sends `requests` to an agent that serves `root`, hangs up, and gives its responses.
+fn session(project: &Project, requests: &[(Request, &[u8])]) -> Vec<serde_json::Value> {
+    let mut input = Vec::new();
+    for (request, payload) in requests {
+        protocol::send(&mut input, request).unwrap();
+        input.extend(*payload);
+    }
+    project.write("requests", input);
+    let mut command = project.command("sh");
+    let script = r#""$0" serve --protocol 1 --root root <requests"#;
+    let output = run(command.args(["-c", script, AGENT])).ok().text();
+    let lines = output.lines().skip(2);
+    lines.map(|l| serde_json::from_str(l).unwrap()).collect()
+}
+
+#[test]
+fn a_push_that_nobody_confirms_is_undone_after_the_session_has_ended() {
+    let project = project("root");
+    let tarball = fs::read(project.path("config.tar")).unwrap();
+    let size = tarball.len() as u64;
+    let push = |seconds, retry| {
+        let apply = Request::Apply {
+            config: kbuild_store::Digest::of(&tarball),
+            host_config: None,
+            origin: Default::default(),
+            inputs: Default::default(),
+            expect: None,
+            retry,
+            confirm_within: Some(seconds),
+        };
+        let said = session(
+            &project,
+            &[(Request::Config { size }, &tarball), (apply, &[])],
+        );
+        assert_eq!(said[1]["outcome"]["kind"], "pending", "{said:?}");
+    };
+    push(1, false);
+    let is_undone = || {
+        std::thread::sleep(std::time::Duration::from_millis(50));
+        !project.path("root/opt").exists()
+    };
+    assert!((0..1200).any(|_| is_undone()));
+    let status = agent(&project, &["status"]).ok();
+    assert!(status.text().contains("not confirmed in time"));
+
+    push(600, true);
+    let said = session(&project, &[(Request::Confirm { generation: 2 }, &[])]);
+    assert_eq!(said[0]["response"], "confirmed");
+    // This returns only when nothing is left to watch.
+    agent(&project, &["watch"]).ok();
+    assert!(project.path("root/opt/grüße").exists());
+}
+
+#[test]
+fn takes_a_hosts_layer_and_rolls_back() {
+    let project = project("root");
+    let mut layer = Layer::default();
+    layer
+        .entries
+        .insert("/own".parse().unwrap(), Entry::file("", 0o644));
+    project.write("host.tar", layer.pack().unwrap());
+    agent(&project, &["apply", "config.tar"]).ok();
+    agent(&project, &["apply", "config.tar", "host.tar"]).ok();
+    let back = agent(&project, &["rollback"]).ok();
+    assert!(back.text().starts_with("remove /own\nAt generation 1"));
+    agent(&project, &["rollback"]).exits(1).says(&["oldest"]);
 }

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::config::Mode;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Ids {
     pub uid: u32,

@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use super::item::{Item, Location, Place, Rights};
 use super::state::{Ledger, Owned, OwnedDirectory};
 use super::survey::{DirectorySite, Site, Survey};
-use crate::config::{Effects, NodePath};
+use crate::config::{Effects, Mode, NodePath};
 use crate::{Change, ChangeKind};
 
 #[derive(Debug, Default)]
@@ -230,6 +230,11 @@ impl Planner<'_> {
                 Some(wanted.applied)
             }
             None if old.is_none() => return Ok(()),
+            // One that the agent made may stay as a parent.
+            None if original.is_none() && self.is_parent(path) => Some(Rights {
+                mode: Mode::from_bits(0o755),
+                ids: self.survey.own_ids,
+            }),
             None => original.filter(|_| !path.ancestors().any(|p| self.cleared.contains(p))),
         };
         let details = old.zip(new).map(|(old, new)| old.differences(new));
@@ -254,6 +259,13 @@ impl Planner<'_> {
         let is_drift = owned.map(|owned| owned.applied) == wanted.map(|wanted| wanted.applied);
         self.note(&entry.name, kind, details, is_drift);
         Ok(())
+    }
+
+    fn is_parent(&self, path: &Path) -> bool {
+        let directories = self.survey.directory_sites.iter();
+        let directories = directories.filter_map(|(at, site)| site.wanted.as_ref().map(|_| at));
+        let mut all = self.plan.ledger.owned.keys().chain(directories);
+        all.any(|other| other != path && other.starts_with(path))
     }
 
     fn finish(self) -> Result<Plan> {

@@ -9,7 +9,7 @@ use anyhow::{Context, Result, bail, ensure};
 use kbuild_store::{Blob, Digest};
 
 use super::accounts::Owners;
-use super::item::{Item, Location, Place, Rights};
+use super::item::{Ids, Item, Location, Place, Rights};
 use super::root::Root;
 use super::secrets::{self, Secrets};
 use super::state::{Ledger, Owned, OwnedDirectory, StateDirectory};
@@ -28,6 +28,7 @@ pub struct Survey {
     /// For each of those that stands where a file is wanted: all that is below it.
     pub below: BTreeMap<PathBuf, Vec<PathBuf>>,
     pub contents: Contents,
+    pub own_ids: Ids,
 }
 
 pub struct Site {
@@ -72,6 +73,7 @@ pub fn survey(
         parents: BTreeMap::new(),
         survey: Survey {
             directories: ledger.directories.clone(),
+            own_ids: root.own_ids,
             ..Survey::default()
         },
     };

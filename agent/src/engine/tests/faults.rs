@@ -4,6 +4,7 @@ use std::cell::Cell;
 use std::io;
 use std::ops::Range;
 
+use super::entries::{directory, link};
 use super::*;
 
 thread_local! {
@@ -47,14 +48,20 @@ fn old() -> Host {
 }
 
 fn new() -> Config {
-    plain(&[
+    let files = plain(&[
         ("/etc/added", "2"),
         ("/etc/changed", "2"),
         ("/etc/taken", "2"),
         ("/made/deep/file", "2"),
         ("/to-directory/file", "2"),
         ("/to-file", "2"),
-    ])
+    ]);
+    let others = [
+        directory("/etc", 0o750),
+        directory("/made", 0o700),
+        link("/link", "etc"),
+    ];
+    config(files.layer().entries.clone().into_iter().chain(others))
 }
 
 /// What the host holds at each generation, and the writes between them.

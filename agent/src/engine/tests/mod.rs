@@ -9,6 +9,7 @@ use std::os::unix::fs::{MetadataExt, PermissionsExt, symlink};
 use std::path::PathBuf;
 
 use super::*;
+use crate::config::Layer;
 use crate::config::tests::{config, file, owned};
 
 /// All outside `/var`, by path.
@@ -28,6 +29,10 @@ fn alone(config: &Config) -> Layers {
         pool: config.clone(),
         host: None,
     }
+}
+
+fn packed(layer: &Layer) -> Layers {
+    alone(&Config::parse(layer.pack().unwrap()).unwrap())
 }
 
 impl Host {
@@ -59,6 +64,15 @@ impl Host {
 
     fn read(&self, name: &str) -> String {
         fs::read_to_string(self.path(name)).unwrap()
+    }
+
+    fn put_with(&self, layer: &Layer, options: &ApplyOptions) -> Result<Report> {
+        self.node.apply(&packed(layer), options)
+    }
+
+    #[track_caller]
+    fn put(&self, layer: &Layer) -> Report {
+        self.put_with(layer, &ApplyOptions::default()).unwrap()
     }
 
     fn try_apply(&self, config: &Config) -> Result<Report> {
