@@ -58,9 +58,7 @@ impl Run<'_> {
         self.state = self.directory.state()?;
         let settled = journal.settle(&self.directory, &self.state);
         match (outcome, settled) {
-            (Err(error), Ok(())) if !journal.is_committed(&self.state) => {
-                Err(anyhow!("{error:#}; {}", self.where_it_stays()))
-            }
+            (Err(error), Ok(())) if !journal.is_committed(&self.state) => Err(self.stays(error)),
             (Err(error), Err(second)) => Err(anyhow!(
                 "{error:#}; then {second:#}; the next run or boot settles what is left"
             )),
@@ -71,10 +69,11 @@ impl Run<'_> {
         }
     }
 
-    pub fn where_it_stays(&self) -> String {
-        match self.state.current() {
-            Some(old) => format!("the host stays at generation {}", old.generation.number),
-            None => "the host's files stay as they were".into(),
+    /// `error`, for one that has left the files alone.
+    pub fn stays(&self, error: anyhow::Error) -> anyhow::Error {
+        match self.state.current().map(|old| old.generation.number) {
+            Some(number) => anyhow!("{error:#}; the host stays at generation {number}"),
+            None => anyhow!("{error:#}; the host's files stay as they were"),
         }
     }
 

@@ -135,10 +135,10 @@ impl<'a> Run<'a> {
         if is_guarded {
             self.system.start_watchdog()?;
         }
-        self.directory.prepare()?;
+        (self.directory.prepare()).map_err(|error| self.stays(error))?;
         let users = plan.report.users.clone();
         let made = self.make_users(&plan);
-        let plan = match made.with_context(|| self.where_it_stays())? || !brought.is_empty() {
+        let plan = match made.map_err(|error| self.stays(error))? || !brought.is_empty() {
             true => self.assess(goal, &secrets, Direction::Forward)?,
             false => plan,
         };
