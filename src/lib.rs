@@ -8,6 +8,7 @@ pub mod artifact;
 pub mod cli;
 pub mod cluster;
 pub mod converge;
+pub mod diff;
 pub mod git;
 pub mod image;
 pub mod kubernetes;

@@ -12,13 +12,14 @@ use crate::boot::uki::{self, UkiParts};
 use crate::content::{ContentReader, PACK_VERSION};
 use crate::disk::{self, DiskRequest, Layout};
 use crate::install::{self, Entry, Installed, Programs, Setup};
+use crate::listing::{self, Listing};
 use crate::tree::{Node, Tree};
 use crate::{Arch, erofs};
 
 /// Raise the version with any change to this crate that changes a disk's bytes.
 const IMAGE: Step = Step {
     kind: "image",
-    version: 1,
+    version: 2,
 };
 const EFI_PROGRAMS: &str = "/usr/lib/systemd/boot/efi";
 
@@ -67,13 +68,14 @@ pub struct Image {
     pub root: Pieces,
     /// The root's dm-verity hash, in hex.
     pub root_hash: String,
+    listing: Blob,
     /// Packages whose scripts do more than kbuild and the recipes know of.
     pub uncovered: Vec<String>,
 }
 
 impl Output for Image {
     fn objects(&self) -> Vec<Blob> {
-        self.disk.objects()
+        [self.disk.objects(), vec![self.listing]].concat()
     }
 }
 
@@ -98,7 +100,7 @@ pub fn build<'a>(
         erofs::VERSION,
         request,
     );
-    graph.run(IMAGE, &inputs, || {
+    let built = graph.run(IMAGE, &inputs, || {
         Layout::new(&request.name, request.slot_size, request.disk_size)?;
         let downloads = fetch()?;
         let programs: Vec<_> = request.programs.iter().zip(downloads.programs).collect();
@@ -107,16 +109,27 @@ pub fn build<'a>(
             || install::unpack_all(graph, &downloads.debs, &request.setup.drop),
         );
         let mut packages = packages?;
+        let versions = packages
+            .iter()
+            .map(|p| (p.name.clone(), p.version()))
+            .collect();
         packages.extend(programs?);
         let label = format!("Assembling image/{}", request.name);
         let _task = graph.progress().task(&label, 0, Unit::Items);
         let installed = install::install(graph, &packages, &request.setup)?;
         drop(packages);
-        assemble(graph, request, installed)
-    })
+        assemble(graph, request, installed, versions)
+    })?;
+    listing::register(graph.store(), built.value.id, built.value.listing)?;
+    Ok(built)
 }
 
-fn assemble(graph: &Graph, request: &Request, installed: Installed) -> Result<Image> {
+fn assemble(
+    graph: &Graph,
+    request: &Request,
+    installed: Installed,
+    packages: BTreeMap<String, String>,
+) -> Result<Image> {
     let Installed {
         mut tree,
         uncovered,
@@ -155,13 +168,35 @@ fn assemble(graph: &Graph, request: &Request, installed: Installed) -> Result<Im
             disk_size: request.disk_size,
         },
     )?;
+    let listing = Listing {
+        packages,
+        settings: settings(request, initrd),
+        files: Listing::files_of(&tree),
+    };
     Ok(Image {
+        listing: listing.put(store)?,
         id: disk.open(store)?.content_id()?,
         disk,
         root: root.data,
         root_hash,
         uncovered,
     })
+}
+
+fn settings(request: &Request, initrd: Blob) -> BTreeMap<String, String> {
+    let mebibytes = |bytes: u64| format!("{}MiB", bytes >> 20);
+    let own = [
+        ("arch", request.arch.to_string()),
+        ("initrd", initrd.digest.short()),
+        ("kernel_args", request.kernel_args.join(" ")),
+        ("slot_size", mebibytes(request.slot_size)),
+    ];
+    let programs = request.programs.iter();
+    (own.into_iter())
+        .chain(request.disk_size.map(|size| ("disk_size", mebibytes(size))))
+        .chain(programs.map(|programs| (&*programs.product, programs.version.clone())))
+        .map(|(name, value)| (name.to_owned(), value))
+        .collect()
 }
 
 fn build_initrd(graph: &Graph, request: &Request, root: &Tree, kernel: &Kernel) -> Result<Blob> {

@@ -13,6 +13,7 @@ pub mod disk;
 pub mod erofs;
 pub mod image;
 pub mod install;
+pub mod listing;
 pub mod tree;
 pub mod verity;
 

@@ -1,7 +1,7 @@
 //! `kbuild images`.
 
 use std::collections::BTreeMap;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context as _, Result};
 use kbuild_images::image::{self, Downloads, Image as Disk};
@@ -94,7 +94,8 @@ pub(super) fn build(
     (images.filter(|image| names.contains(&image.name.as_str())))
         .map(|image| {
             let built = graph.repairing(|| {
-                let built = build_one(context, project, graph, &lock, image)?;
+                let built =
+                    build_one(context, &project.dir, &project.cluster, graph, &lock, image)?;
                 let path = wants_file.then(|| disk_file(graph, image, &built.value));
                 Ok((path.transpose()?, built))
             });
@@ -126,17 +127,19 @@ fn select<'a>(cluster: &'a Cluster, asked: &'a [String]) -> Result<Vec<&'a str>,
     asked.iter().map(check).collect()
 }
 
-fn build_one(
+/// `dir` is where the vendored agent is.
+pub(super) fn build_one(
     context: &Context,
-    project: &Project,
+    dir: &Path,
+    cluster: &Cluster,
     graph: &Graph,
     lock: &Lock,
     image: &Image,
 ) -> Result<Built<Disk>> {
-    let (cluster, offline) = (&project.cluster, context.globals.offline);
+    let offline = context.globals.offline;
     let request = crate::image::request(image, lock)?;
     image::build(graph, &request, || {
-        lock::fetch_agent(graph, &project.dir, cluster, lock, image.arch)?;
+        lock::fetch_agent(graph, dir, cluster, lock, image.arch)?;
         let packages: Vec<_> = lock.packages(&image.name)?.iter().collect();
         let (debs, programs) = rayon::join(
             || lock::fetch_packages(graph, cluster, &packages, offline),

@@ -25,7 +25,7 @@ pub use file::{NAME as FILE_NAME, read};
 use mirrors::Mirrors;
 pub use model::{Lock, LockedPackage, Origin};
 pub use programs::{LockedProduct, Product, fetch as fetch_programs};
-pub use settle::{UnknownName, settle};
+pub use settle::{UnknownName, mismatch, settle};
 
 /// What the spec and its recipes ask of the lock.
 #[derive(Clone, Debug, Default)]

@@ -44,23 +44,18 @@ pub fn settle(
     needs: &Needs,
     options: &Options,
 ) -> Result<Lock> {
-    let requests = needs.images.iter();
-    let requests = requests.map(|(name, image)| Ok((name.as_str(), request(cluster, image)?)));
-    let with_kubernetes = needs.images.values().filter(|image| image.has_kubernetes);
-    let arches = with_kubernetes.map(|image| image.arch).collect();
     let job = Job {
         graph,
         dir,
         cluster,
         options,
-        requests: requests.collect::<Result<_>>()?,
-        programs: Wish { cluster, arches },
+        asked: Asked::new(cluster, needs)?,
     };
     if options.update.is_none() {
         let found = file::read(dir)?;
         let is_there = found.is_some();
         let lock = found.unwrap_or_default();
-        match job.mismatch(&lock) {
+        match job.asked.mismatch(&lock) {
             None if is_there || options.locked => return Ok(lock),
             Some(_) if options.locked && !is_there => return refuse("there is none yet"),
             Some(reason) if options.locked => return refuse(&reason),
@@ -69,6 +64,11 @@ pub fn settle(
     }
     let _turn = take_turn(graph, dir)?;
     graph.repairing(|| job.rewrite())
+}
+
+/// Why `lock` does not fit the spec, if it does not.
+pub fn mismatch(cluster: &Cluster, needs: &Needs, lock: &Lock) -> Result<Option<String>> {
+    Ok(Asked::new(cluster, needs)?.mismatch(lock))
 }
 
 fn refuse(reason: &str) -> Result<Lock> {
@@ -109,21 +109,30 @@ fn take_turn(graph: &Graph, dir: &Path) -> Result<File> {
     Ok(folder)
 }
 
-struct Job<'a> {
-    graph: &'a Graph,
-    dir: &'a Path,
+/// All that the spec asks of the lock.
+struct Asked<'a> {
     cluster: &'a Cluster,
-    options: &'a Options,
     requests: Vec<(&'a str, Request)>,
     programs: Wish<'a>,
 }
 
-impl Job<'_> {
+impl<'a> Asked<'a> {
+    fn new(cluster: &'a Cluster, needs: &'a Needs) -> Result<Self> {
+        let requests = needs.images.iter();
+        let requests = requests.map(|(name, image)| Ok((name.as_str(), request(cluster, image)?)));
+        let with_kubernetes = needs.images.values().filter(|image| image.has_kubernetes);
+        let arches = with_kubernetes.map(|image| image.arch).collect();
+        Ok(Self {
+            cluster,
+            requests: requests.collect::<Result<_>>()?,
+            programs: Wish { cluster, arches },
+        })
+    }
+
     fn arches(&self) -> BTreeSet<Arch> {
         self.requests.iter().map(|(_, r)| r.arch).collect()
     }
 
-    /// Why `lock` does not fit the spec, if it does not.
     fn mismatch(&self, lock: &Lock) -> Option<String> {
         for (name, request) in &self.requests {
             let reason = match lock.images.get(*name) {
@@ -146,7 +155,17 @@ impl Job<'_> {
             .map(|arch| format!("the spec's agent for {arch} is not in it"))
             .or_else(|| self.programs.mismatch(lock))
     }
+}
 
+struct Job<'a> {
+    graph: &'a Graph,
+    dir: &'a Path,
+    cluster: &'a Cluster,
+    options: &'a Options,
+    asked: Asked<'a>,
+}
+
+impl Job<'_> {
     fn rewrite(&self) -> Result<Lock> {
         let found = file::read(self.dir)?;
         let old = found.clone().unwrap_or_default();
@@ -157,14 +176,17 @@ impl Job<'_> {
         };
         let downloader = Downloader::new(self.graph, self.options.offline);
         let mut loader = Loader::new(self.graph, &downloader, self.cluster);
-        for (name, request) in &self.requests {
+        for (name, request) in &self.asked.requests {
             let packages = self.choose(&mut loader, name, old.images.get(*name), request)?;
             let request = request.clone();
             new.images
                 .insert((*name).to_owned(), LockedImage { request, packages });
         }
         let (update, offline) = (self.options.update.as_deref(), self.options.offline);
-        new.programs = self.programs.choose(self.graph, &old, update, offline)?;
+        new.programs = self
+            .asked
+            .programs
+            .choose(self.graph, &old, update, offline)?;
         let fresh_agents = self.pin_agents(&old, &mut new)?;
         if self.options.locked && new != old {
             return refuse("--update found something to change");
@@ -241,7 +263,7 @@ impl Job<'_> {
         let is_renewed = is_named || update == Some(&[]);
         let mut fresh = Vec::new();
         let mut failure = None;
-        for arch in self.arches() {
+        for arch in self.asked.arches() {
             let kept = old.agents.get(&arch).cloned();
             let kept = kept.filter(|pinned| agent::is_current(pinned, self.cluster, arch));
             let pinned = match kept {
@@ -275,6 +297,7 @@ impl Job<'_> {
     fn check_names(&self, old: &Lock) -> Result<()> {
         let locked = old.images.values().flat_map(|image| &image.packages);
         let requested = self
+            .asked
             .requests
             .iter()
             .flat_map(|(_, request)| &request.packages);
@@ -283,8 +306,14 @@ impl Job<'_> {
             .chain(requested)
             .map(String::as_str)
             .collect();
-        known.extend(self.requests.iter().map(|(image, _)| *image).chain([AGENT]));
-        if !self.programs.arches.is_empty() {
+        known.extend(
+            self.asked
+                .requests
+                .iter()
+                .map(|(image, _)| *image)
+                .chain([AGENT]),
+        );
+        if !self.asked.programs.arches.is_empty() {
             known.extend(Product::ALL.map(Product::name));
         }
         let mut names = self.options.update.iter().flatten();

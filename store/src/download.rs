@@ -165,8 +165,8 @@ impl<'a> Downloader<'a> {
     /// the bytes last passed to [`Self::remember`].
     pub fn read_latest(&self, name: &str, address: &Address, limit: u64) -> Result<Vec<u8>> {
         if self.is_offline {
-            let files = self.graph.store().root().join("files");
-            if let Ok(bytes) = std::fs::read(files.join(latest_name(address))) {
+            let kept = self.graph.store().file_path(&latest_name(address));
+            if let Ok(bytes) = std::fs::read(kept) {
                 return Ok(bytes);
             }
         }

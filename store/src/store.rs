@@ -115,7 +115,7 @@ impl Store {
 
     /// The path of the whole file `name`, if it is there and nobody has written to it.
     pub fn find_file(&self, name: &str, size: u64) -> Option<PathBuf> {
-        let path = self.root.join("files").join(name);
+        let path = self.file_path(name);
         let meta = fs::metadata(&path).ok()?;
         (meta.len() == size && meta.mtime() == SEALED_AT.as_secs() as i64).then_some(path)
     }
@@ -126,7 +126,7 @@ impl Store {
         name: &str,
         fill: impl FnOnce(&File, &Path) -> Result<(), Error>,
     ) -> Result<PathBuf, Error> {
-        let path = self.root.join("files").join(name);
+        let path = self.file_path(name);
         let staged = self.stage()?;
         fill(staged.as_file(), &path)?;
         staged
@@ -135,6 +135,37 @@ impl Store {
             .map_err(Error::at(&path))?;
         install(staged, &path)?;
         Ok(path)
+    }
+
+    /// Where the whole file `name` is, or would be.
+    pub fn file_path(&self, name: &str) -> PathBuf {
+        self.root.join("files").join(name)
+    }
+
+    /// The names of the whole files that start with `prefix`.
+    pub fn file_names(&self, prefix: &str) -> Result<Vec<String>, Error> {
+        self.names_in("files", prefix)
+    }
+
+    /// The objects whose digests start with `prefix`.
+    pub fn objects(&self, prefix: &str) -> Result<Vec<Blob>, Error> {
+        let blob = |name: String| {
+            let digest = name.parse().ok()?;
+            let size = fs::metadata(self.object_path(digest)).ok()?.len();
+            Some(Blob { digest, size })
+        };
+        Ok(self
+            .names_in("objects", prefix)?
+            .into_iter()
+            .filter_map(blob)
+            .collect())
+    }
+
+    fn names_in(&self, folder: &str, prefix: &str) -> Result<Vec<String>, Error> {
+        let path = self.root.join(folder);
+        let entries = fs::read_dir(&path).map_err(Error::at(&path))?.flatten();
+        let names = entries.filter_map(|entry| entry.file_name().into_string().ok());
+        Ok(names.filter(|name| name.starts_with(prefix)).collect())
     }
 
     /// An empty directory. If this run is killed, a later one clears it away.

@@ -59,6 +59,10 @@ impl Output for Package {
 }
 
 impl Package {
+    pub fn version(&self) -> String {
+        field(&self.control, "Version")
+    }
+
     /// Whether its `Replaces` field names `other`.
     pub(super) fn replaces(&self, other: &str) -> bool {
         field(&self.control, "Replaces")

@@ -20,6 +20,9 @@ const UNPACK: Step = Step {
 /// A download that holds programs for `/usr/bin`.
 #[derive(Clone, Debug, Serialize)]
 pub struct Programs {
+    /// What it is part of, such as `kubernetes`.
+    pub product: String,
+    pub version: String,
     /// Its ending tells the format: `.conda`, `.tar.bz2`, `.tgz`, or none for a bare program.
     pub file_name: String,
     pub sha256: String,

@@ -2,21 +2,22 @@
 //!
 //! A product has one source and one version, whatever the images and their architectures.
 
+mod choose;
 mod conda;
 mod release;
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Result, bail};
 use kbuild_images::Arch;
-use kbuild_images::debian::Version;
 use kbuild_images::install::Programs;
-use kbuild_store::download::{Checksum, Downloader, Sha256, Unavailable};
+use kbuild_store::download::{Checksum, Downloader, Sha256, Unavailable, Wanted};
 use kbuild_store::{Blob, Graph};
 use serde::{Deserialize, Deserializer, Serialize, de};
 
 use super::Lock;
-use crate::cluster::{Cluster, KubernetesSource as Source, KubernetesVersion};
+use crate::cluster::{KubernetesSource as Source, KubernetesVersion};
+pub(super) use choose::Wish;
 use conda::Conda;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -103,14 +104,11 @@ fn is_unserved(error: &anyhow::Error) -> bool {
 }
 
 impl Lock {
-    pub fn product(&self, product: Product) -> Result<&LockedProduct> {
-        let locked = self.programs.get(&product);
-        locked.with_context(|| format!("kbuild.lock has no {}", product.name()))
-    }
-
     /// The downloads that hold Kubernetes and CoreDNS for `arch`.
     pub fn programs(&self, arch: Arch) -> Vec<Programs> {
-        let describe = |(_, _, file): (_, _, &LockedFile)| Programs {
+        let describe = |(product, locked, file): (Product, &LockedProduct, &LockedFile)| Programs {
+            product: product.name().to_owned(),
+            version: locked.version.clone(),
             file_name: file.name().to_owned(),
             sha256: file.sha256.to_string(),
             names: file.programs.clone(),
@@ -118,10 +116,13 @@ impl Lock {
         self.program_files(arch).map(describe).collect()
     }
 
-    fn program_files(&self, arch: Arch) -> impl Iterator<Item = (Product, Source, &LockedFile)> {
+    fn program_files(
+        &self,
+        arch: Arch,
+    ) -> impl Iterator<Item = (Product, &LockedProduct, &LockedFile)> {
         self.programs.iter().flat_map(move |(&product, locked)| {
             let files = locked.files.get(&arch).into_iter().flatten();
-            files.map(move |file| (product, locked.source, file))
+            files.map(move |file| (product, locked, file))
         })
     }
 }
@@ -132,14 +133,14 @@ pub fn fetch(graph: &Graph, lock: &Lock, arch: Arch, offline: bool) -> Result<Ve
     let mut conda = Conda::new(graph);
     let mut wanted = Vec::new();
     let mut from_conda = Vec::new();
-    for (product, source, file) in lock.program_files(arch) {
+    for (product, locked, file) in lock.program_files(arch) {
         let mut addresses = Vec::new();
-        match source {
+        match locked.source {
             Source::Release => addresses.push(release::site(product)?.join(&file.path)),
             Source::CondaForge if offline || downloader.lookup(file.checksum())?.is_some() => {}
             Source::CondaForge => from_conda.push(file),
         }
-        wanted.push(kbuild_store::download::Wanted {
+        wanted.push(Wanted {
             name: file.name().to_owned(),
             checksum: file.checksum(),
             addresses,
@@ -156,210 +157,9 @@ pub fn fetch(graph: &Graph, lock: &Lock, arch: Arch, offline: bool) -> Result<Ve
     }
 }
 
-/// What the spec asks of both products.
-pub(super) struct Wish<'a> {
-    pub cluster: &'a Cluster,
-    /// Of the images that hold them.
-    pub arches: BTreeSet<Arch>,
-}
-
-impl Wish<'_> {
-    /// Why `lock` does not fit, if it does not.
-    pub fn mismatch(&self, lock: &Lock) -> Option<String> {
-        let fits = |product: &Product| match lock.programs.get(product) {
-            Some(locked) => self.is_met_by(*product, locked),
-            None => self.arches.is_empty(),
-        };
-        let unfit = Product::ALL.into_iter().find(|product| !fits(product))?;
-        let name = unfit.name();
-        Some(format!(
-            "the spec asks for another version, source or architecture of {name}"
-        ))
-    }
-
-    /// What the lock is to hold. `update` is as in [`super::Options`].
-    pub fn choose(
-        &self,
-        graph: &Graph,
-        old: &Lock,
-        update: Option<&[String]>,
-        offline: bool,
-    ) -> Result<BTreeMap<Product, LockedProduct>> {
-        let mut chosen = BTreeMap::new();
-        let mut sources = Sources {
-            graph,
-            downloader: Downloader::new(graph, offline),
-            conda: Conda::new(graph),
-        };
-        for product in Product::ALL.into_iter().filter(|_| !self.arches.is_empty()) {
-            let name = product.name();
-            let renews = update.is_some_and(|n| n.is_empty() || n.iter().any(|n| n == name));
-            let mut old = old.programs.get(&product).cloned();
-            old.take_if(|old| !self.allows(product, &old.version));
-            if let Some(old) = &mut old {
-                old.files.retain(|arch, _| self.arches.contains(arch));
-            }
-            let kept = old.clone().filter(|old| self.is_met_by(product, old));
-            let locked = match kept {
-                Some(kept) if !renews => kept,
-                Some(kept) if offline => keep(graph, name, kept, "--offline was given"),
-                None if offline => bail!(
-                    "{name} is not locked as the spec asks, and --offline forbids looking for it; \
-                     run `kbuild lock` without --offline first"
-                ),
-                kept => match (
-                    self.find(&mut sources, product, old.as_ref(), renews)?,
-                    kept,
-                ) {
-                    (found, Some(kept)) if Version(&found.version) < Version(&kept.version) => {
-                        let reason = format!("{} has only {}", found.source, found.version);
-                        keep(graph, name, kept, &reason)
-                    }
-                    (found, _) => found,
-                },
-            };
-            chosen.insert(product, locked);
-        }
-        Ok(chosen)
-    }
-
-    fn allows(&self, product: Product, version: &str) -> bool {
-        let asked = self.cluster.kubernetes.as_ref().map(|k| k.version);
-        product == Product::Coredns || asked.is_some_and(|asked| is_release_of(asked, version))
-    }
-
-    fn is_met_by(&self, product: Product, locked: &LockedProduct) -> bool {
-        self.allows(product, &locked.version)
-            && self.cluster.sources.kubernetes.contains(&locked.source)
-            && locked.files.keys().eq(&self.arches)
-    }
-
-    /// Asks the sources in turn. Unless it `renews`, what still fits of `old` stays.
-    fn find(
-        &self,
-        sources: &mut Sources,
-        product: Product,
-        old: Option<&LockedProduct>,
-        renews: bool,
-    ) -> Result<LockedProduct> {
-        let name = product.name();
-        let asked = self.cluster.kubernetes.as_ref();
-        let asked = asked
-            .context("the spec has no `cluster.kubernetes`")?
-            .version;
-        let staying = old.filter(|_| !renews);
-        let mut order = self.cluster.sources.kubernetes.clone();
-        order.sort_by_key(|source| staying.is_none_or(|old| old.source != *source));
-        let mut causes = Vec::new();
-        for source in order {
-            // The sources have few versions of CoreDNS in common.
-            let version =
-                staying.filter(|old| product == Product::Kubernetes || old.source == source);
-            let query = Query {
-                product,
-                source,
-                asked,
-                version: version.map(|old| old.version.clone()),
-                old: old.filter(|old| old.source == source),
-                renews,
-            };
-            match sources.pin(query, &self.arches) {
-                Ok(locked) => {
-                    for cause in causes {
-                        let warning = format!("taking {name} from {source}, and not from {cause}");
-                        sources.graph.progress().warn(&warning);
-                    }
-                    return Ok(locked);
-                }
-                Err(error) if is_unserved(&error) => causes.push(format!("{source}: {error}")),
-                Err(error) => return Err(error.context(format!("cannot lock {name}"))),
-            }
-        }
-        let remedy = match staying {
-            Some(old) => format!(
-                "to leave {}, run `kbuild lock --update {name}`",
-                old.version
-            ),
-            None => format!("check `cluster.kubernetes` ({asked}) and `sources.kubernetes`"),
-        };
-        bail!("no source has {name}:\n{}\n{remedy}", causes.join("\n"))
-    }
-}
-
-fn keep(graph: &Graph, name: &str, kept: LockedProduct, reason: &str) -> LockedProduct {
-    let warning = format!("keeping {name} {}: {reason}", kept.version);
-    graph.progress().warn(&warning);
-    kept
-}
-
 fn is_release_of(asked: KubernetesVersion, version: &str) -> bool {
     version.parse().is_ok_and(|found: KubernetesVersion| {
         let patch = asked.patch.or(found.patch);
         patch.is_some() && found == KubernetesVersion { patch, ..asked }
     })
-}
-
-struct Query<'a> {
-    product: Product,
-    source: Source,
-    asked: KubernetesVersion,
-    /// When absent, the newest that goes with `asked`.
-    version: Option<String>,
-    old: Option<&'a LockedProduct>,
-    renews: bool,
-}
-
-struct Sources<'a> {
-    graph: &'a Graph,
-    downloader: Downloader<'a>,
-    conda: Conda<'a>,
-}
-
-impl Sources<'_> {
-    fn pin(&mut self, query: Query, arches: &BTreeSet<Arch>) -> Result<LockedProduct> {
-        let Query {
-            product,
-            source,
-            asked,
-            ..
-        } = query;
-        let mut version = match (query.version, source) {
-            (None, Source::Release) => Some(release::newest(&self.downloader, product, asked)?),
-            (version, _) => version,
-        };
-        let mut files = BTreeMap::new();
-        for &arch in arches {
-            // A release never changes, but conda-forge builds a version again.
-            let is_final = source == Source::Release || !query.renews;
-            let old = query
-                .old
-                .filter(|old| is_final && Some(&old.version) == version.as_ref());
-            let found = match (old.and_then(|old| old.files.get(&arch)), source, &version) {
-                (Some(known), ..) => known.clone(),
-                (None, Source::Release, Some(version)) => {
-                    release::pin(&self.downloader, product, version, arch)?
-                }
-                (None, ..) => {
-                    let series = (product == Product::Kubernetes).then(|| asked.to_string());
-                    let like = version.as_deref().or(series.as_deref());
-                    let (found, files) = self.conda.pin(product, like, arch)?;
-                    version = Some(found);
-                    files
-                }
-            };
-            files.insert(arch, found);
-        }
-        let version = version.unwrap_or_default();
-        ensure!(
-            product == Product::Coredns || is_release_of(asked, &version),
-            Unserved(format!(
-                "it offers {version:?}, which is no release of {asked}"
-            ))
-        );
-        Ok(LockedProduct {
-            source,
-            version,
-            files,
-        })
-    }
 }

@@ -4,6 +4,7 @@ mod bad_input;
 mod debian_oracle;
 mod formats;
 mod packages;
+mod programs;
 mod reproducible;
 
 use std::fs;
@@ -70,7 +71,7 @@ impl Example {
     }
 }
 
-fn shell(project: &Project, script: &str) -> Ran {
+pub fn shell(project: &Project, script: &str) -> Ran {
     run(project
         .command("bash")
         .args(["-euo", "pipefail", "-c", script]))

@@ -18,11 +18,12 @@ fn assert_same_bytes(project: &Project, image: &serde_json::Value, other: &Path)
 #[ignore = "needs tests/run"]
 fn another_user_folder_umask_zone_locale_and_core_count_give_the_same_bytes() {
     let project = EXAMPLE.checkout();
-    // With no agent beside it and no PATH, kbuild has only the checkout and the mirror.
+    // With no agent beside it and only a conda client on PATH, kbuild has just the checkout and the mirrors.
     fs::copy(KBUILD, project.outside("kbuild")).unwrap();
-    let script = "chown -R nobody: .. && umask 027 && exec taskset -c 0 \
+    let script = "mkdir ../bin && ln -s $(command -v micromamba) ../bin && \
+        chown -R nobody: .. && umask 027 && exec taskset -c 0 \
         setpriv --reuid nobody --regid nogroup --clear-groups \
-        env PATH=/nonexistent TZ=Pacific/Chatham LC_ALL=tr_TR.ISO-8859-9 ../kbuild images --json --locked";
+        env PATH=$PWD/../bin HOME=/nonexistent TZ=Pacific/Chatham LC_ALL=tr_TR.ISO-8859-9 ../kbuild images --json --locked";
     let image = first_image(shell(&project, script));
     assert_eq!(
         (&image["id"], &image["cached"]),
