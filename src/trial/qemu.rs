@@ -74,6 +74,11 @@ pub(super) fn has_kvm(arch: Arch) -> bool {
 
 pub(super) fn check(arch: Arch) -> Result<()> {
     process::require(&[platform(arch).program])?;
+    let tun = fs_err::File::options()
+        .read(true)
+        .write(true)
+        .open("/dev/net/tun");
+    tun.context("a virtual machine needs a tap device; run this with sudo")?;
     firmware(arch).map(drop)
 }
 

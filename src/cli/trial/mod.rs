@@ -163,7 +163,8 @@ fn start(context: &Context, trial: &Trial, host: &str) -> Result<()> {
 
 fn logs(context: &Context, trial: &Trial, host: &str) -> Result<()> {
     machine(trial, host)?;
-    let log = fs_err::read(trial.log(host))?;
+    let log =
+        fs_err::read(trial.log(host)).with_context(|| format!("{host} has not booted yet"))?;
     if context.globals.json {
         return output::json(&json!({ "host": host, "log": String::from_utf8_lossy(&log) }));
     }
