@@ -173,7 +173,12 @@ pub fn phases(groups: &[Group], members: &[Member]) -> VecDeque<Phase> {
         Stage::Others,
     ] {
         let in_stage = |group: usize| groups[group].stage == stage;
-        script.begin(Pace::AllAtOnce, pick(Condition::New, &in_stage));
+        let new = pick(Condition::New, &in_stage);
+        match stage {
+            // Outside Kubernetes a new host needs no other, so its end is not put off.
+            Stage::Others => script.push(Pace::AllAtOnce, &new, Due::whole),
+            _ => script.begin(Pace::AllAtOnce, new),
+        }
         for group in (0..groups.len()).filter(|&group| in_stage(group)) {
             script.begin(
                 Pace::Rolling,

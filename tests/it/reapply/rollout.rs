@@ -161,7 +161,8 @@ fn a_checkout_that_lacks_a_hosts_commit_is_refused_unless_forced() {
 fn lost_secrets_are_not_made_anew_while_a_host_trusts_the_old_ca() {
     let (project, [plain, control]) = lab();
     let cluster = format!(
-        "[pools.control]\nrole = \"control-plane\"\nhosts.cp = \"{}\"\n",
+        "[images.node]\nbase = \"debian:trixie\"\nrecipes = [\"kubernetes\"]\n\
+         [pools.control]\nrole = \"control-plane\"\nimage = \"node\"\nhosts.cp = \"{}\"\n",
         control.address
     );
     write_spec(&project, "", &[plain.address], &format!("{MOTD}{cluster}"));
