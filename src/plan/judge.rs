@@ -121,6 +121,8 @@ fn diff(goal: &Goal, change: &Change, differ: &mut Differ) -> Option<Arc<str>> {
     let new = match change.kind {
         ChangeKind::Restore => return None,
         ChangeKind::Remove => None,
+        // The whole text of all that a role brings would bury what the user wrote.
+        ChangeKind::Add if goal.entry(&change.path)?.origin.is_empty() => return None,
         ChangeKind::Add => Some(masked_text(goal.entry(&change.path)?)?),
         // Without the old text, a diff would pass every line off as new.
         ChangeKind::Change | ChangeKind::TakeOver => {

@@ -34,6 +34,7 @@ fn certificates_show_with_their_reason_and_are_not_issued() {
         "this host's cert/kubelet-client: not issued yet",
     ];
     assert_holds(&text(&first), &said);
+    assert!(text(&first).contains("+hello") && !text(&first).contains("ExecStart"));
     assert!(new.goals().iter().all(Goal::awaits_issuing) && first.warnings.is_empty());
     assert_eq!(new.dir.path().read_dir().unwrap().count(), 0);
 
