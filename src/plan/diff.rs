@@ -13,10 +13,13 @@ pub(super) const SIZE_LIMIT: usize = 256 << 10;
 /// Past this, a diff is still right, but no longer the shortest.
 const PATIENCE: Duration = Duration::from_secs(1);
 
+/// A path, and the hashes of its old and new text.
+type Edit = (String, [Option<Digest>; 2]);
+
 /// Remembers each diff, since most hosts of a pool share it.
 #[derive(Default)]
 pub(super) struct Differ {
-    known: HashMap<(String, [Option<Digest>; 2]), Option<Arc<str>>>,
+    known: HashMap<Edit, Option<Arc<str>>>,
 }
 
 impl Differ {
