@@ -179,12 +179,14 @@ impl Server {
              --tls-cert-file=apiserver.crt --tls-private-key-file=apiserver.key \
              --advertise-address={SHARED_ADDRESS} --authorization-mode=Node,RBAC \
              --service-cluster-ip-range=10.96.0.0/24 --service-account-issuer={API} \
-             --service-account-key-file=apiserver.key --service-account-signing-key-file=apiserver.key"
+             --service-account-key-file=apiserver.crt --service-account-signing-key-file=apiserver.key"
         );
-        self.api = Some(Process::start(&mut command(self.dir.path(), &line)));
+        let mut api = Process::start(&mut command(self.dir.path(), &line));
         eventually("the API server", || {
+            assert_eq!(api.child.try_wait().unwrap(), None, "the API server ended");
             self.request("GET", "/readyz", &Value::Null).0 == 200
         });
+        self.api = Some(api);
     }
 
     pub fn stop_api(&mut self) {
