@@ -72,7 +72,7 @@ fn addons_are_applied_changed_and_pruned() {
     put("list.yaml", &map("a", "new"));
     put("theirs.yaml", &map("theirs", "set"));
     put("syntax.yaml", "a: 1\nb: [\n");
-    put("field.yaml", &map("c", "x").replace("data", "dtaa"));
+    put("field.yaml", &map("c", "x").replace(" data", " dtaa"));
     put("kind.yaml", &map("d", "x").replace("ConfigMap", "Nothing"));
     put("twice.yaml", &map("a", "other"));
     put(
