@@ -300,7 +300,10 @@ fn the_manual_s_example_is_valid() {
 
 #[test]
 fn the_manual_names_every_key() {
-    let manual = include_str!("../../../docs/spec.md");
+    let manual = concat!(
+        include_str!("../../../docs/spec.md"),
+        include_str!("../../../docs/config.md"),
+    );
     let tables = [
         "",
         "cluster.",
@@ -317,6 +320,9 @@ fn the_manual_names_every_key() {
         "pools.a.",
         "pools.a.hosts.a.",
         "pools.a.files.'/etc/a'.",
+        "pools.a.units.'a.service'.",
+        "pools.a.users.a.",
+        "pools.a.checks.a.",
     ];
     for table in tables.iter().chain(&named) {
         let diagnostics = check(format!("{table}unheard_of = 1")).diagnostics;
@@ -325,7 +331,8 @@ fn the_manual_names_every_key() {
             .find(|found| found.cause == "unknown key")
             .unwrap();
         for key in unknown.remedy.split('`').skip(1).step_by(2) {
-            let forms = [format!("`{key}`"), format!("`[{key}")];
+            let ends = ["`", ".", " = "].map(|end| format!("`{key}{end}"));
+            let forms = [&ends[..], &[format!("`[{key}")]].concat();
             assert!(
                 forms.iter().any(|form| manual.contains(form)),
                 "{table}{key}"
