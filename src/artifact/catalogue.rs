@@ -125,7 +125,10 @@ impl<'a> Catalogue<'a> {
                 let end = name.match_indices('/').nth(parts - 1);
                 end.map_or(name.as_str(), |(end, _)| &name[..=end])
             });
-            Vec::from_iter(BTreeSet::from_iter(cut))
+            let cut = BTreeSet::from_iter(cut);
+            // A pool's name stands for its hosts' too.
+            let is_told = |name: &str| name.strip_suffix('/').is_some_and(|it| cut.contains(it));
+            Vec::from_iter(cut.iter().copied().filter(|name| !is_told(name)))
         };
         let alike = cut_to(text.split('/').count());
         let parent = text.rfind('/').map_or("", |end| &text[..=end]);
