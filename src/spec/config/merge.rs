@@ -159,9 +159,11 @@ impl Merger<'_> {
         };
         layers.iter().for_each(|layer| self.apply(layer, &mut sum));
         let has_files = !sum.config.files.is_empty() || !own.hosts.is_empty();
-        let taken = has_files
-            .then(|| self.taken(&sum.config))
-            .unwrap_or_default();
+        let taken = if has_files {
+            self.taken(&sum.config)
+        } else {
+            BTreeMap::new()
+        };
         self.check_paths(&sum.config, &taken);
 
         let mut items = own.hosts.values().flat_map(|layer| &layer.items);
