@@ -136,7 +136,7 @@ impl<'a> Run<'a> {
             self.system.start_watchdog()?;
         }
         (self.directory.prepare()).map_err(|error| self.stays(error))?;
-        let users = plan.report.users.clone();
+        let first = plan.report.clone();
         let made = self.make_users(&plan);
         let plan = match made.map_err(|error| self.stays(error))? || !brought.is_empty() {
             true => self.assess(goal, &secrets, Direction::Forward)?,
@@ -155,10 +155,7 @@ impl<'a> Run<'a> {
         self.write(goal, &plan, next)?;
 
         let unhealthy = self.activate(goal, &plan, goal.merged.checks.clone(), &vital);
-        let mut report = Report {
-            users,
-            ..plan.report
-        };
+        let mut report = as_begun(plan.report, first);
         let Some(fatal) = unhealthy.iter().find(|one| vital.contains(&one.name)) else {
             report.unhealthy = unhealthy;
             return self.conclude(report, options);
@@ -335,7 +332,7 @@ impl<'a> Run<'a> {
         let secrets = self.stored_secrets(goal);
         require(goal, &secrets)?;
         let mut plan = self.assess(goal, &secrets, to)?;
-        let users = plan.report.users.clone();
+        let first = plan.report.clone();
         let mut unhealthy = Vec::new();
         if next != self.state || next.owed.is_some() || has_work(&plan.report) {
             match self.make_users(&plan) {
@@ -353,14 +350,23 @@ impl<'a> Run<'a> {
         Ok(Report {
             generation: self.state.current().map(|record| record.generation.number),
             outcome: Outcome::Done,
-            users,
             unhealthy,
-            ..plan.report
+            ..as_begun(plan.report, first)
         })
     }
 }
 
 pub const REBOOTED: &str = "the host rebooted before it was confirmed";
+
+/// A second look, once users are made, no longer sees the node as the run found it.
+fn as_begun(second: Report, first: Report) -> Report {
+    Report {
+        users: first.users,
+        was_interrupted: first.was_interrupted,
+        fingerprint: first.fingerprint,
+        ..second
+    }
+}
 
 fn has_work(report: &Report) -> bool {
     !(report.changes.is_empty() && report.units.is_empty() && report.users.is_empty())

@@ -281,7 +281,7 @@ fn users_come_and_go_and_keep_their_numbers() {
         users: [(name.parse().unwrap(), user)].into(),
         ..Layer::default()
     };
-    host.put(&with("alice", User::default()));
+    assert!(!host.put(&with("alice", User::default())).was_interrupted);
     assert_eq!(machine.told(), ["add group alice", "add user alice"]);
     fs::remove_dir_all(host.path("etc")).unwrap();
     machine.get().boots += 1;
