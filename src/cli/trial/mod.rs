@@ -7,12 +7,12 @@ use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context as _, Result};
-use kbuild_store::atomic;
+use kbuild_store::{Silent, atomic};
 use serde_json::json;
 use time::{Duration, OffsetDateTime};
 
 use super::project::{self, Project};
-use super::{Context, Exit, build, context, output};
+use super::{Context, Exit, context, output};
 use crate::artifact::Catalogue;
 use crate::cluster::{Invalid, Role};
 use crate::remote::kubeconfig::{Grant, Kubeconfig};
@@ -105,7 +105,7 @@ fn enter(context: &Context, trial: &Trial, words: &[OsString]) -> Result<()> {
     let mut command = trial.command(program)?;
     // The command may be the very one that mends the spec.
     if trial.is_kubeconfig_stale()
-        && let Err(error) = load(context, trial).and_then(|one| kubeconfig(context, trial, &one))
+        && let Err(error) = load(context, trial).and_then(|one| kubeconfig(trial, &one))
     {
         output::warning(&format!(
             "the trial's kubeconfig was not renewed: {error:#}"
@@ -115,7 +115,7 @@ fn enter(context: &Context, trial: &Trial, words: &[OsString]) -> Result<()> {
 }
 
 /// Writes the trial's kubeconfig, first making the CA if there is none yet.
-fn kubeconfig(context: &Context, trial: &Trial, project: &Project) -> Result<()> {
+fn kubeconfig(trial: &Trial, project: &Project) -> Result<()> {
     let cluster = &project.cluster;
     let mut text = String::new();
     if cluster
@@ -123,10 +123,14 @@ fn kubeconfig(context: &Context, trial: &Trial, project: &Project) -> Result<()>
         .any(|(pool, _)| pool.role == Role::ControlPlane)
     {
         let catalogue = Catalogue::of(cluster)?;
-        build::render(context, project, &catalogue, &[catalogue.find("cert/ca")?])?;
         let (grant, now) = (Grant::admin(Duration::days(30)), OffsetDateTime::now_utc());
-        text = Kubeconfig::issue(cluster, project.access(), &grant, now, context.progress())?
-            .yaml()?;
+        catalogue.render(
+            &[catalogue.find("cert/ca")?],
+            project.access(),
+            now,
+            &Silent,
+        )?;
+        text = Kubeconfig::issue(cluster, project.access(), &grant, now, &Silent)?.yaml()?;
     }
     Ok(atomic::write(&trial.kubeconfig(), text.as_bytes(), 0o600)?)
 }

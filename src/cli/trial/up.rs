@@ -7,7 +7,7 @@ use std::path::Path;
 use anyhow::{Context as _, Result, anyhow, bail, ensure};
 use base64::Engine;
 use base64::prelude::BASE64_URL_SAFE_NO_PAD;
-use kbuild_store::Unit;
+use kbuild_store::{Silent, Unit};
 
 use crate::artifact::Catalogue;
 use crate::cli::context::Globals;
@@ -61,7 +61,7 @@ pub fn run(context: &Context, trial: &Trial, args: &Args) -> Result<()> {
     let bring_up = || {
         trial.converge(cluster, &layout, &wanted, context.progress())?;
         stand_in_for_secrets(context, &project)?;
-        super::kubeconfig(context, trial, &project)?;
+        super::kubeconfig(trial, &project)?;
         drop(turn);
         wait_for_hosts(context, trial, cluster)?;
         if !args.no_apply {
@@ -195,7 +195,8 @@ fn stand_in_for_secrets(context: &Context, project: &Project) -> Result<()> {
     if unset.is_empty() {
         return Ok(());
     }
-    let mut editor = Editor::open(access, context.progress())?;
+    // Silent, because a trial's new key is nothing to back up.
+    let mut editor = Editor::open(access, &Silent)?;
     for name in &unset {
         editor.put(NewSecret {
             name: (*name).clone(),
