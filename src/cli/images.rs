@@ -171,7 +171,8 @@ fn warn_of_scripts(context: &Context, image: &Image, packages: &[String]) {
     if !packages.is_empty() {
         context.progress().warn(&format!(
             "image/{0}: no recipe covers the install scripts of {1}. Their files are in place, but \
-             what the scripts would set up is not; add that under images.{0}.files",
+             what the scripts would set up is not; say that in a `[scripts.PACKAGE]` table of a recipe, and \
+             add the recipe to images.{0}.recipes",
             image.name,
             packages.join(", "),
         ));

@@ -171,7 +171,7 @@ fn add_addons(options: &Options, bundle: &mut Bundle) {
     }
 }
 
-/// A node's own services use the kubelet's certificate, and only read.
+/// A node's own services use the kubelet's certificate, and write nothing but events.
 fn access_rules(options: &Options) -> Vec<Value> {
     const RBAC: &str = "rbac.authorization.k8s.io";
     let binding = |name: &str, role: &str, group: &str| {
@@ -194,11 +194,16 @@ fn access_rules(options: &Options) -> Vec<Value> {
         (kube_proxy, "networking.k8s.io", "servicecidrs"),
         (dns, "", "namespaces"),
     ];
-    let rules: Vec<Value> = (readable.iter().filter(|(is_needed, ..)| *is_needed))
+    let mut rules: Vec<Value> = (readable.iter().filter(|(is_needed, ..)| *is_needed))
         .map(|(_, group, resource)| {
             json!({"apiGroups": [group], "resources": [resource], "verbs": ["get", "list", "watch"]})
         })
         .collect();
+    if kube_proxy {
+        let verbs = ["create", "patch"];
+        rules
+            .push(json!({"apiGroups": ["events.k8s.io"], "resources": ["events"], "verbs": verbs}));
+    }
     let name = "kbuild:node-services";
     vec![
         binding(

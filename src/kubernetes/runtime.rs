@@ -31,6 +31,9 @@ registry.config_path = "{REGISTRIES}"
 [plugins."io.containerd.grpc.v1.cri".containerd.runtimes.runc]
 runtime_type = "io.containerd.runc.v2"
 options.SystemdCgroup = true
+
+[plugins."io.containerd.internal.v1.opt"]
+path = "/var/lib/containerd/opt"
 "#
     );
     (bundle

@@ -96,7 +96,7 @@ impl Scripts {
                 let is_known = match command.as_slice() {
                     ["deb-systemd-helper", ..] if !is_generated || only_reenables => false,
                     [] => true,
-                    [program, ..] if INERT.contains(program) => !writes_to_a_file(&command),
+                    [program, ..] if INERT.contains(program) => !has_effects(&command),
                     _ => self.note(&command).is_some(),
                 };
                 self.is_understood &= is_known || is_generated;
@@ -167,10 +167,13 @@ fn commands(words: &[String]) -> Vec<Vec<&str>> {
     commands
 }
 
-fn writes_to_a_file(command: &[&str]) -> bool {
+/// Whether it writes to a file, or runs another command for its output.
+fn has_effects(command: &[&str]) -> bool {
     let text = command.concat();
-    (text.split('>').skip(1))
-        .any(|target| !target.starts_with('&') && !target.starts_with("/dev/null"))
+    text.contains("$(")
+        || text.contains('`')
+        || (text.split('>').skip(1))
+            .any(|target| !target.starts_with('&') && !target.starts_with("/dev/null"))
 }
 
 #[cfg(test)]
@@ -230,6 +233,7 @@ mod tests {
             "echo hello >>/etc/a",
             "update-alternatives --install /bin/a a \"$path\" 5",
             "helper() {",
+            "echo \"$(adduser x)\"",
             &section("dh_installcatalogs", ""),
         ] {
             assert!(!Scripts::read("", script).is_understood, "{script}");
