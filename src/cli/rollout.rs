@@ -51,6 +51,10 @@ pub fn report(
         }
     }
     let printed = context.globals.json.then(|| output::json(&plan));
+    // Diffs are for deciding; afterwards they would bury the outcome.
+    if context.globals.verbose == 0 {
+        plan.hosts.iter_mut().for_each(|host| host.diffs.clear());
+    }
     let is_waiting = |name: &Name| unfinished.get(name).is_some_and(|one| one.is_waiting);
     let waiting = Vec::from_iter(plan.hosts.extract_if(.., |host| is_waiting(&host.name)));
     let printed = printed.unwrap_or_else(|| output::line(&describe(context, &plan, changed)));

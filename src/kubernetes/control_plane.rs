@@ -156,12 +156,10 @@ fn add_controllers(member: &Member, bundle: &mut Bundle) {
 /// `kbuild-agent control` applies these in the order of their names.
 fn add_addons(options: &Options, bundle: &mut Bundle) {
     let rules = json!({"apiVersion": "v1", "kind": "List", "items": access_rules(options)});
-    bundle
-        .file(
-            format!("{ADDONS_DIR}/000-kbuild.json"),
-            format!("{rules:#}\n"),
-        )
-        .origin("kubernetes");
+    bundle.file(
+        format!("{ADDONS_DIR}/000-kbuild.json"),
+        format!("{rules:#}\n"),
+    );
     for (index, manifest) in options.manifests.iter().enumerate() {
         let name = manifest.path.rsplit('/').next().unwrap_or_default();
         let path = format!("{ADDONS_DIR}/{:03}-{name}", index + 1);
