@@ -1,11 +1,13 @@
 //! What is settled before any host is changed: refusals, and then the issuing of certificates.
 
 use anyhow::{Result, bail, ensure};
+use kbuild_agent::ChangeKind;
 use time::OffsetDateTime;
 
 use super::survey::status_in;
 use super::{Comparison, Fleet, Unfinished};
 use crate::cluster::Name;
+use crate::kubernetes::MEMBERS_ENV;
 use crate::pki;
 use crate::plan::{Goal, HostPlan, Selection};
 
@@ -16,6 +18,7 @@ impl Comparison<'_> {
             let stale = host.stale.as_ref().filter(|_| !force);
             let failed = host.failed_before.as_ref().filter(|_| !retry);
             (stale.map(|why| format!("{why}, or pass --force")))
+                .or_else(|| self.second_etcd(host).filter(|_| !force))
                 .or_else(|| goal.obstacle().filter(|_| host.error.is_none()))
                 .or(failed.map(|why| {
                     format!("this config failed here before: {why}; change it, or pass --retry")
@@ -31,6 +34,30 @@ impl Comparison<'_> {
             hosts.clear();
         }
         hosts
+    }
+
+    /// New members would not join the etcd that runs, but could make an empty one beside it.
+    fn second_etcd(&self, host: &HostPlan) -> Option<String> {
+        let member_list = |host: &HostPlan| {
+            let mut changes = host.changes.iter().filter(|change| !change.is_drift);
+            changes
+                .find(|change| change.path == MEMBERS_ENV)
+                .map(|change| change.kind)
+        };
+        member_list(host).filter(|kind| *kind == ChangeKind::Add)?;
+        let members = &self.survey.etcd_members;
+        let is_stranger = match members.is_empty() {
+            false => !members
+                .iter()
+                .any(|member| member.name == host.name.as_str()),
+            true => {
+                (self.plan.hosts.iter().filter_map(member_list)).any(|kind| kind != ChangeKind::Add)
+            }
+        };
+        is_stranger.then(|| {
+            "it would run etcd, but is no member of the etcd that this cluster already has, and kbuild \
+             cannot add one; undo that edit, or add it with etcdctl and pass --force".into()
+        })
     }
 
     pub fn has_work(&self) -> bool {

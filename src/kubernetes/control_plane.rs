@@ -3,7 +3,7 @@
 use kbuild_agent::kubernetes::{ADDONS_DIR, CONTROL_HEALTH, SEED_DIR};
 use serde_json::{Value, json};
 
-use super::service::Service;
+use super::service::{RENEW_FIRST, Service};
 use super::{
     AGENT, Member, Options, add_check, api_port, certificate, etcd, key, kubeconfig, runtime,
     trusted, url_host,
@@ -14,6 +14,8 @@ use crate::node::Bundle;
 pub const ENCRYPTION_CONFIG: &str = "/etc/kubernetes/encryption.json";
 /// The one certificate of the cluster's CA that signs; `ca.crt` may hold several.
 pub const SIGNING_CA: &str = "/etc/kubernetes/signing-ca.pem";
+const ADMISSION: &str = "enable-admission-plugins";
+const NODE_RESTRICTION: &str = "NodeRestriction";
 const OIDC_CA: &str = "/etc/kubernetes/oidc-ca.pem";
 
 pub fn service_account_keys() -> String {
@@ -40,8 +42,11 @@ fn add_apiserver(member: &Member, bundle: &mut Bundle) {
     let issuer = format!("https://kubernetes.default.svc.{}", kubernetes.domain);
     let mut service = Service::new("kube-apiserver")
         .after("etcd")
+        .with(&[RENEW_FIRST])
         // It says when it serves, so the controllers, which give up after ten seconds, can wait.
         .with(&["Type=notify", "TimeoutStartSec=5min", "LimitNOFILE=1048576"])
+        // It calls itself with a certificate that only a restart renews.
+        .with(&["RuntimeMaxSec=300d", "RuntimeRandomizedExtraSec=30d"])
         .host_flag("advertise-address", "${NODE_IP}")
         .flag_from(
             "secure-port",
@@ -56,7 +61,7 @@ fn add_apiserver(member: &Member, bundle: &mut Bundle) {
         .flag_from("service-account-issuer", issuer, "cluster.domain")
         .flag("allow-privileged", true)
         .flag("authorization-mode", "Node,RBAC")
-        .flag("enable-admission-plugins", "NodeRestriction")
+        .flag(ADMISSION, NODE_RESTRICTION)
         .flag("encryption-provider-config", ENCRYPTION_CONFIG)
         .flag("profiling", false)
         // Without it, open watches hold a restart up for a whole minute.
@@ -96,9 +101,29 @@ fn add_apiserver(member: &Member, bundle: &mut Bundle) {
         // The issuer is the one thing that the API server fetches from outside.
         runtime::add_proxy(member, bundle, "kube-apiserver");
     }
-    service
-        .user_flags(member, "apiserver", &member.config.apiserver)
-        .add_to(bundle);
+    let flags = &member.config.apiserver;
+    if !flags.contains_key("etcd-servers") {
+        service = service.with(&[&wait_for_etcd(&etcd_servers)]);
+    }
+    service = service.user_flags(member, "apiserver", flags);
+    // It is what keeps one node from passing for another, so only naming it turns it off.
+    let names_it = |flag| {
+        flags
+            .get(flag)
+            .is_some_and(|list| list.value.to_string().contains(NODE_RESTRICTION))
+    };
+    if names_it("disable-admission-plugins") && !flags.contains_key(ADMISSION) {
+        service = service.flag(ADMISSION, "");
+    } else if let Some(own) = flags.get(ADMISSION)
+        && !names_it(ADMISSION)
+        && !names_it("disable-admission-plugins")
+    {
+        service = service.flag(
+            ADMISSION,
+            format!("{NODE_RESTRICTION},{}", own.value).trim_end_matches(','),
+        );
+    }
+    service.add_to(bundle);
 
     member.kubeconfig(bundle, "super-admin", &[]);
     let ready = format!(
@@ -110,6 +135,17 @@ fn add_apiserver(member: &Member, bundle: &mut Bundle) {
         "kube-apiserver",
         Probe::Command(ready.split(' ').map(String::from).collect()),
     );
+}
+
+/// The API server would exit after twenty seconds without a quorum, which counts as a crash.
+fn wait_for_etcd(servers: &[String]) -> String {
+    format!(
+        "ExecStartPre=/bin/sh -c 'until etcdctl --endpoints={} --cacert={} --cert={} --key={} get /; do sleep 1; done'",
+        servers.join(","),
+        trusted("etcd-ca"),
+        certificate("apiserver-etcd-client"),
+        key("apiserver-etcd-client"),
+    )
 }
 
 fn add_controllers(member: &Member, bundle: &mut Bundle) {

@@ -1,6 +1,6 @@
 //! etcd, on its own pool or on the control plane.
 
-use super::service::Service;
+use super::service::{RENEW_FIRST, Service};
 use super::{Member, add_check, certificate, has_etcd_pool, key, trusted, url_host};
 use crate::cluster::{Cluster, Component, Host, Probe};
 use crate::node::Bundle;
@@ -9,7 +9,7 @@ pub const CLIENT_PORT: u16 = 2379;
 const PEER_PORT: u16 = 2380;
 const METRICS_URL: &str = "http://127.0.0.1:2381";
 /// etcd reads it only when a member first starts, so a change restarts nothing.
-const MEMBERS_ENV: &str = "/etc/kubernetes/etcd-members.env";
+pub const MEMBERS_ENV: &str = "/etc/kubernetes/etcd-members.env";
 /// The CAs whose clients etcd serves.
 pub const CLIENT_CAS: &str = "/etc/kubernetes/etcd-client-cas.pem";
 
@@ -26,6 +26,7 @@ pub fn add(member: &Member, bundle: &mut Bundle) {
     Service::new("etcd")
         .with(&[
             &format!("EnvironmentFile={MEMBERS_ENV}"),
+            RENEW_FIRST,
             "User=etcd",
             "StateDirectory=etcd",
             "StateDirectoryMode=0700",

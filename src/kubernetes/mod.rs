@@ -17,6 +17,7 @@ use anyhow::Result;
 use kbuild_agent::kubernetes::{LIVE_DIR, SEED_DIR};
 use serde_json::json;
 
+pub use etcd::MEMBERS_ENV;
 pub use identity::identity;
 pub use options::{Manifest, Oidc, Options, Proxy};
 

@@ -16,7 +16,6 @@ const CLIENT: &str = "kubelet-client";
 const KUBELET_CONFIG: &str = "/etc/kubernetes/kubelet.json";
 const REGISTRATION_ENV: &str = "/etc/kubernetes/registration.env";
 const COREFILE: &str = "/etc/kubernetes/Corefile";
-const DNS_HEALTH: &str = "127.0.0.1:10245";
 
 /// Kubelet flags under which running pods would keep their old placement.
 const DISRUPTIVE_FLAGS: [&str; 7] = [
@@ -158,7 +157,6 @@ fn add_dns(member: &Member, bundle: &mut Bundle) {
         ".:53 {{
     bind {address}
     errors
-    health {DNS_HEALTH}
     kubernetes {domain} in-addr.arpa ip6.arpa {{
         kubeconfig {client} local
         pods insecure

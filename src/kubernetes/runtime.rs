@@ -2,11 +2,11 @@
 
 use super::service::quote_for_unit;
 use super::{Member, Proxy};
+use crate::image::{PAUSE_ARCHIVE, PAUSE_IMAGE};
 use crate::node::{Bundle, UnitState};
 
 const UNIT: &str = "containerd.service";
-const PAUSE_IMAGE: &str = "localhost/kbuild/pause:1";
-const PAUSE_ARCHIVE: &str = "/usr/share/kbuild/pause.tar";
+
 /// Debian's plugins. A network of the user's own installs itself in [`WRITABLE_PLUGINS`].
 const PLUGINS: &str = "/usr/lib/cni";
 const WRITABLE_PLUGINS: &str = "/opt/cni/bin";

@@ -13,6 +13,10 @@ const REPEATED: [&str; 3] = [
     "tls-sni-cert-key",
 ];
 
+/// For a host that signs its own certificates, and may have been off, or given them, long after
+/// they were issued.
+pub const RENEW_FIRST: &str = "ExecStartPre=-+/usr/bin/kbuild-agent certs renew";
+
 pub struct Service {
     name: &'static str,
     program: String,

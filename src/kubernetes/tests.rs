@@ -186,3 +186,28 @@ fn parts_that_are_turned_off_leave_no_unit_or_right_behind() {
     assert!(text(&bundle, "/etc/containerd/config.toml").contains("/opt/cni/bin"));
     assert!(text(&bundle, "/etc/kubernetes/addons/000-kbuild.json").contains("\"rules\": []"));
 }
+
+#[test]
+fn only_naming_node_restriction_turns_it_off() {
+    let plugins = |flag: &str| {
+        let cluster = cluster(&format!("[roles.control-plane.apiserver]\n{flag}"));
+        let unit = text(
+            &host(&cluster, "control"),
+            "/etc/systemd/system/kube-apiserver.service",
+        );
+        let rest = unit.split_once("--enable-admission-plugins=").unwrap().1;
+        rest.split_once('"').unwrap().0.to_owned()
+    };
+    assert_eq!(
+        plugins("enable-admission-plugins = ['A']"),
+        "NodeRestriction,A"
+    );
+    assert_eq!(
+        plugins("enable-admission-plugins = ['A', 'NodeRestriction']"),
+        "A,NodeRestriction"
+    );
+    assert_eq!(
+        plugins("disable-admission-plugins = ['NodeRestriction']"),
+        ""
+    );
+}

@@ -49,6 +49,12 @@ impl Bundle {
         entry
             .reload
             .extend(given.reload.iter().map(ToString::to_string));
+        // Otherwise a config that locks kbuild out would be confirmed, and strike at the next boot.
+        let is_sshd_config =
+            path == "/etc/ssh/sshd_config" || path.starts_with("/etc/ssh/sshd_config.d/");
+        if is_sshd_config && entry.restart.is_empty() && entry.reload.is_empty() {
+            entry.restart("ssh.service");
+        }
         for (name, read) in &given.reads {
             entry.input(name, &read.value, &read.origin.key);
         }

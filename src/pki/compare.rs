@@ -82,6 +82,7 @@ fn reason(wanted: &Wanted, secrets: &Secrets, now: OffsetDateTime) -> Result<Opt
     match &wanted.kind {
         Kind::KeyPair | Kind::Key => Ok(None),
         Kind::Ca { .. } => inspect(secrets, &wanted.name, |ca| Ok(expiry(ca, now, CA_NOTICE))),
+        Kind::Leaf { ca, .. } if secrets.get(ca).is_none() => Ok(Some(Reason::OtherCa)),
         Kind::Leaf { ca, claims } => inspect(secrets, &wanted.name, |leaf| {
             let is_ours = inspect(secrets, ca, |ca| {
                 Ok(leaf.verify_signature(Some(ca.public_key())).is_ok())

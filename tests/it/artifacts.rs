@@ -237,7 +237,14 @@ fn etcds_certificates_follow_its_pool() {
     let pool = "[pools.etcd]\nrole = \"etcd\"\nimage = \"node\"\nhosts = { e-1 = \"192.0.2.5\" }";
     let mut differing = effect(&project, "[cache]", pool);
     differing.retain(|name| name.starts_with("cert/"));
-    let expected = ["peer/cp-1", "peer/e-1", "server/cp-1", "server/e-1"];
+    assert_eq!(differing.remove(0), "cert/apiserver-etcd-client");
+    let expected = [
+        "client-ca",
+        "peer/cp-1",
+        "peer/e-1",
+        "server/cp-1",
+        "server/e-1",
+    ];
     assert_eq!(differing, expected.map(|name| format!("cert/etcd-{name}")));
 }
 

@@ -62,7 +62,8 @@ impl Watch<'_> {
                 let failure = if !self.touched.contains(name) {
                     let trouble = unit.problem();
                     is_waiting |= trouble.is_some();
-                    trouble.filter(|_| since(started) > BYSTANDER_LIMIT)
+                    // One that depends on a touched unit cannot recover before that is up.
+                    trouble.filter(|_| all_up_at.is_some_and(|at| since(at) > BYSTANDER_LIMIT))
                 } else if unit.activity == Activity::Changing && unit.restarts == 0 {
                     is_starting = true;
                     unit.problem().filter(|_| since(started) > START_LIMIT)

@@ -119,11 +119,7 @@ pub fn an_edit_by_hand_is_drift_and_is_put_right(trial: &Trial) {
 }
 
 pub fn a_broken_sshd_or_kubelet_is_undone(trial: &Trial) {
-    let sshd = |text| {
-        format!(
-            "files.\"/etc/ssh/sshd_config.d/00.conf\" = {{ text = \"{text}\", restart = [\"ssh.service\"] }}"
-        )
-    };
+    let sshd = |text| format!("files.\"/etc/ssh/sshd_config.d/00.conf\" = {{ text = \"{text}\" }}");
     for (change, why) in [
         (sshd("DenyUsers root"), "ssh"),
         (sshd("NoSuchOption yes"), "ssh.service"),

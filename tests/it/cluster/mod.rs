@@ -269,6 +269,15 @@ fn with_the_users_own_network_nothing_waits_for_ready() {
             "grep -a HTTPS_PROXY=http://127.0.0.1:2 /proc/$(pidof containerd)/environ",
         )
         .ok();
+
+    trial.project.edit(
+        "\"192.0.2.10\" }",
+        "\"192.0.2.10\", cp-2 = \"192.0.2.11\" }",
+    );
+    trial
+        .up(&[])
+        .exits(1)
+        .says(&["cp-2", "no member of the etcd"]);
 }
 
 mod full {

@@ -89,16 +89,22 @@ impl Pki {
 
     /// A damaged live certificate is as good as none.
     pub fn live(&self, name: &str) -> Option<Certificate> {
-        Certificate::first(&fs_err::read(self.live.join(format!("{name}.crt"))).ok()?).ok()
+        self.kept(&format!("{name}.crt"))
+    }
+
+    fn kept(&self, file: &str) -> Option<Certificate> {
+        Certificate::first(&fs_err::read(self.live.join(file)).ok()?).ok()
     }
 
     /// The seed or the live certificate, whichever should be in use.
     pub fn current(&self, name: &str) -> Result<Certificate> {
         let seed = self.read(name, "crt", Certificate::first)?;
         let now = OffsetDateTime::now_utc();
-        let live = self
+        let mut renewals = self
             .live(name)
-            .filter(|live| super::stands_for(live, &seed, now));
+            .into_iter()
+            .chain(self.kept(&format!("{name}.previous")));
+        let live = renewals.find(|live| super::stands_for(live, &seed, now));
         Ok(live.unwrap_or(seed))
     }
 
@@ -111,12 +117,15 @@ impl Pki {
     }
 
     pub fn install(&self, name: &str, certificate: &Certificate) -> Result<()> {
-        let path = self.live.join(format!("{name}.crt"));
-        Ok(kbuild_store::atomic::write(
-            &path,
-            certificate.pem().as_bytes(),
-            0o644,
-        )?)
+        let write = |ending: &str, certificate: &Certificate| {
+            let path = self.live.join(format!("{name}.{ending}"));
+            kbuild_store::atomic::write(&path, certificate.pem().as_bytes(), 0o644)
+        };
+        // Going back brings the old key again, whose seed may long have expired.
+        if let Some(old) = self.live(name).filter(|old| old.key != certificate.key) {
+            write("previous", &old)?;
+        }
+        Ok(write("crt", certificate)?)
     }
 
     pub fn credentials(&self, ca: &str, user: &str) -> Result<Credentials> {

@@ -24,7 +24,10 @@ use x509::Certificate;
 fn stands_for(live: &Certificate, seed: &Certificate, now: OffsetDateTime) -> bool {
     // A renewal by a CA's successor is still better than an expired seed.
     let has_right_issuer = live.issuer == seed.issuer || seed.not_after < now;
+    let is_from_a_wrong_clock =
+        now < live.not_before && (seed.not_before..seed.not_after).contains(&now);
     live.key == seed.key
+        && !is_from_a_wrong_clock
         && has_right_issuer
         && live.claims().ok() == seed.claims().ok()
         && live.not_after >= seed.not_after
@@ -61,6 +64,8 @@ pub fn sync(root: &Path, log: Log) -> Result<()> {
 }
 
 pub fn renew(root: &Path, force: bool, log: Log) -> Result<()> {
+    // What this cannot read is reported below.
+    let _ = sync(root, log);
     let pki = Pki::new(root);
     let renewed = each_leaf(&pki, |name, current| {
         let now = OffsetDateTime::now_utc();
@@ -85,7 +90,7 @@ pub fn renew(root: &Path, force: bool, log: Log) -> Result<()> {
                 let end = pki.current("kubelet-client")?.not_after;
                 ensure!(
                     now < end,
-                    "this node's credential expired on {}; check its clock, or deliver a new one with `kbuild reapply`",
+                    "this node's credential expired on {}; check its clock, or delete its file in kbuild.secrets and run `kbuild reapply`",
                     end.date()
                 );
                 let api = Api::as_kubelet(root, &NodeSettings::read(root)?)?;

@@ -294,6 +294,10 @@ fn is_prunable(object: &Value) -> bool {
     object["metadata"]["annotations"][PRUNE] == "true"
 }
 
+fn holds_data(identity: &Identity) -> bool {
+    identity.group.is_empty() && identity.kind.starts_with("PersistentVolume")
+}
+
 fn holds_others(identity: &Identity) -> bool {
     matches!(
         (identity.group.as_str(), identity.kind.as_str()),
@@ -308,7 +312,7 @@ fn leavers<'a>(
 ) -> Vec<&'a Identity> {
     recorded
         .difference(wanted)
-        .filter(|identity| !holds_others(identity))
+        .filter(|identity| !holds_others(identity) && !holds_data(identity))
         .collect()
 }
 
