@@ -108,7 +108,7 @@ fn run(cli: &Cli) -> Result<()> {
                 false => node.apply(&layers, &options)?,
             })
         }
-        Command::Rollback { dry_run } => cli.finish(&node.rollback(&origin, None, *dry_run)?),
+        Command::Rollback { dry_run } => cli.finish(&node.rollback(&origin, None, None, *dry_run)?),
         Command::Watch => node.watch(),
         Command::Kubernetes(command) => {
             command.run(&cli.root, &|line| drop(writeln!(io::stderr(), "{line}")))

@@ -72,6 +72,8 @@ pub enum Request {
         dry_run: bool,
         /// Refuse unless this generation is current, so that a repeat does not go further back.
         from: Option<u64>,
+        /// With it, the generation that is left counts as failed.
+        why: Option<String>,
     },
     Status,
     Kubernetes {
@@ -202,7 +204,10 @@ impl Session<'_> {
                 origin,
                 dry_run,
                 from,
-            } => node.rollback(&origin, from, dry_run).map(report),
+                why,
+            } => node
+                .rollback(&origin, from, why.as_deref(), dry_run)
+                .map(report),
             Request::Status => Ok(Response::Status(node.status()?.into())),
             Request::Kubernetes { call } => {
                 let answer = kubernetes::answer(node.path(), &call)?;

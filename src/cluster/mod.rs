@@ -164,6 +164,18 @@ pub struct Pool {
     pub layers: Vec<Arc<Said>>,
 }
 
+impl Pool {
+    /// Whether kbuild runs Kubernetes on its hosts. Those without an image have no binaries.
+    pub fn runs_kubernetes(&self) -> bool {
+        self.role.is_kubernetes() && self.image.is_some()
+    }
+
+    /// Whether each of its hosts is a Node.
+    pub fn has_nodes(&self) -> bool {
+        self.role.is_node() && self.runs_kubernetes()
+    }
+}
+
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 pub struct Host {
     /// Unique in the cluster.

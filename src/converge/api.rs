@@ -12,8 +12,6 @@ use crate::cluster::Pool;
 use crate::plan::rollout::Cordon;
 use crate::plan::{NodeState, node_patch};
 
-/// On a Node that kbuild cordoned. It is set and removed together with the cordon.
-const CORDONED: &str = "kbuild/cordoned";
 const PAUSE: Duration = Duration::from_secs(1);
 
 /// Gives the status and body of some API server's answer.
@@ -65,10 +63,7 @@ pub fn get(path: &str) -> Call {
 }
 
 pub fn cordon_of(node: &NodeState) -> Cordon {
-    match (
-        node.is_unschedulable,
-        node.annotations.contains_key(CORDONED),
-    ) {
+    match (node.is_unschedulable, node.is_cordoned_by_kbuild()) {
         (_, true) => Cordon::Ours,
         (true, false) => Cordon::Theirs,
         (false, false) => Cordon::None,
@@ -154,7 +149,7 @@ impl Api<'_> {
         let patch = json!({
             "metadata": {
                 "resourceVersion": node.resource_version,
-                "annotations": { CORDONED: is_wanted.then_some("true") },
+                "annotations": { NodeState::CORDONED: is_wanted.then_some("true") },
             },
             "spec": { "unschedulable": is_wanted.then_some(true) },
         });

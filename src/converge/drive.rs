@@ -224,7 +224,7 @@ fn work(errand: Errand, goal: &Goal, plan: &HostPlan, member: &Member, survey: &
             && node.map_or(member.condition == Condition::Serving, |node| node.is_ready),
         restarts_etcd: member.is_etcd && plan.restarts.iter().any(|unit| unit == "etcd.service"),
         relabels: errand != Errand::RollBack
-            && goal.pool.role.is_node()
+            && goal.pool.has_nodes()
             && (plan.node_patch.is_some() || (node.is_none() && has_marks)),
     }
 }

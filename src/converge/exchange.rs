@@ -30,12 +30,14 @@ pub fn roll_back(
     session: &mut Session,
     origin: Origin,
     from: u64,
+    why: Option<String>,
     dry_run: bool,
 ) -> Result<Report> {
     let request = Request::Rollback {
         origin,
         dry_run,
         from: Some(from),
+        why,
     };
     report(session, &request, &[], None)
 }

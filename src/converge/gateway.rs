@@ -33,7 +33,9 @@ pub struct Gateway<'a> {
 impl<'a> Gateway<'a> {
     pub fn new(cluster: &'a Cluster, remote: Remote<'a>) -> Self {
         let with_role = |role| {
-            let hosts = cluster.hosts().filter(|(pool, _)| pool.role == role);
+            let hosts = cluster
+                .hosts()
+                .filter(|(pool, _)| pool.role == role && pool.runs_kubernetes());
             Vec::from_iter(hosts.map(|(_, host)| host))
         };
         let (api_hosts, mut etcd_hosts) = (with_role(Role::ControlPlane), with_role(Role::Etcd));

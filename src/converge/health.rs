@@ -37,14 +37,14 @@ pub struct Wait<'a> {
 impl Fleet<'_> {
     pub(super) fn has_readiness(&self, pool: &Pool) -> bool {
         let kubernetes = self.cluster.kubernetes.as_ref();
-        pool.role.is_node() && kubernetes.is_some_and(|kubernetes| kubernetes.options.pod_network)
+        pool.has_nodes() && kubernetes.is_some_and(|kubernetes| kubernetes.options.pod_network)
     }
 
     fn check_servers(&self, pool: &Pool, host: &Host) -> Result<()> {
         if self.gateway.is_etcd(host) {
             self.gateway.check_etcd(host)?;
         }
-        if pool.role == Role::ControlPlane {
+        if pool.role == Role::ControlPlane && pool.runs_kubernetes() {
             self.gateway.check_api(host)?;
         }
         Ok(())
@@ -61,7 +61,7 @@ impl Fleet<'_> {
             Some(Answer::Failed(_) | Answer::Unreachable(_)) => return Condition::Unreachable,
             None => &[],
         };
-        let is_down = if pool.role.is_kubernetes() {
+        let is_down = if pool.runs_kubernetes() {
             let is_known = self.has_readiness(pool) && matches!(survey.nodes, Nodes::Listed(_));
             let is_ready = survey.node(&host.name).is_some_and(|node| node.is_ready);
             (is_known && !is_ready) || self.check_servers(pool, host).is_err()

@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 use std::path::Path;
 use std::process::{Command, Stdio};
+use std::time::UNIX_EPOCH;
 
 use kbuild_agent::Origin;
 use kbuild_store::Digest;
@@ -27,6 +28,10 @@ pub fn of_checkout(dir: &Path, ca: Option<String>) -> Origin {
         is_dirty: commit.is_some() && edits().is_some_and(|edits| !edits.is_empty()),
         commit,
         ca,
+        run: UNIX_EPOCH
+            .elapsed()
+            .ok()
+            .map(|time| time.as_millis() as u64),
         ..Origin::default()
     }
 }

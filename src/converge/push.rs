@@ -68,7 +68,12 @@ impl Push<'_> {
             let Some(pending) = exchange::status(&mut session)?.pending else {
                 return anyhow::Ok("it holds no unconfirmed change");
             };
-            go_back(&mut session, self.origin.clone(), pending)?;
+            go_back(
+                &mut session,
+                self.origin.clone(),
+                pending,
+                Some(format!("{cause:#}")),
+            )?;
             Ok("it went back to its last good generation")
         };
         let undone = open.context("no session").and_then(undo);
@@ -80,13 +85,18 @@ impl Push<'_> {
         }
     }
 
-    pub fn roll_back(&self, from: u64) -> Result<Report> {
-        go_back(&mut self.connect()?, self.origin.clone(), from)
+    pub fn roll_back(&self, from: u64, why: Option<String>) -> Result<Report> {
+        go_back(&mut self.connect()?, self.origin.clone(), from, why)
     }
 }
 
-fn go_back(session: &mut Session, origin: Origin, from: u64) -> Result<Report> {
-    let report = exchange::roll_back(session, origin, from, false)?;
+fn go_back(
+    session: &mut Session,
+    origin: Origin,
+    from: u64,
+    why: Option<String>,
+) -> Result<Report> {
+    let report = exchange::roll_back(session, origin, from, why, false)?;
     if let Outcome::WentBack { why } = &report.outcome {
         bail!("the earlier generation failed, so it stays as it was: {why}");
     }

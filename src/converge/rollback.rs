@@ -7,24 +7,20 @@ use kbuild_agent::{Report, Status, UnitAction};
 
 use super::survey::status_in;
 use super::{Comparison, Fleet};
+use crate::cluster::Name;
 use crate::plan::{Action, Answer, Goal, HostPlan, Plan, Selection};
 
 impl<'a> Fleet<'a> {
-    /// Where only some of a pool's selected hosts hold this checkout's config, a rollout or a
-    /// rollback was cut short, and only those go back. Otherwise all do.
+    /// Undoes the last change among the selected hosts, and leaves those that it did not reach.
     pub fn compare_with_previous(&self, selection: &Selection) -> Result<Comparison<'a>> {
         let secrets = self.secrets()?;
         let goals = Goal::all(self.cluster, &secrets, selection)?;
         let survey = self.survey_rollback(&goals, &secrets)?;
-        let holds_goal = |goal: &Goal| {
-            let status = survey.hosts.get(&goal.host.name).and_then(status_in);
-            let current = status.and_then(|status| status.current.as_ref());
-            current.is_some_and(|held| {
-                (held.config, held.host_config) == (goal.config(), goal.host_config())
-            })
-        };
-        let holders = goals.iter().filter(|goal| holds_goal(goal));
-        let narrowed = BTreeSet::from_iter(holders.map(|goal| &goal.pool.name));
+        let statuses = goals.iter().filter_map(|goal| {
+            let status = survey.hosts.get(&goal.host.name).and_then(status_in)?;
+            Some((&goal.host.name, &goal.pool.name, status))
+        });
+        let changed = changed_last(&Vec::from_iter(statuses));
         let hosts = goals.iter().map(|goal| {
             let idle = HostPlan::idle(goal.pool, goal.host);
             let failed = |action, why: &String| HostPlan {
@@ -36,7 +32,7 @@ impl<'a> Fleet<'a> {
             match &survey.hosts[&goal.host.name] {
                 Answer::Unreachable(why) => failed(Action::Unreachable, why),
                 Answer::Failed(why) => failed(Action::Write, why),
-                Answer::Reached(_) if narrowed.contains(&goal.pool.name) && !holds_goal(goal) => {
+                Answer::Reached(_) if !changed.is_empty() && !changed.contains(&goal.host.name) => {
                     idle
                 }
                 Answer::Reached(reached) => match &reached.report {
@@ -55,6 +51,29 @@ impl<'a> Fleet<'a> {
             plan,
         })
     }
+}
+
+/// The hosts that the latest run changed, and those of their pools that an earlier, unfinished run
+/// took through the same change.
+fn changed_last<'a>(hosts: &[(&'a Name, &Name, &Status)]) -> BTreeSet<&'a Name> {
+    let run = |status: &Status| Some(status.current.as_ref()?.origin.run);
+    let step = |status: &Status| match &status.generations[..] {
+        [.., from, to] if from.config != to.config => Some((from.config, to.config)),
+        _ => None,
+    };
+    let Some(latest) = hosts.iter().filter_map(|(_, _, status)| run(status)).max() else {
+        return BTreeSet::new();
+    };
+    let in_latest = hosts
+        .iter()
+        .filter(|(_, _, status)| run(status) == Some(latest));
+    let steps =
+        BTreeSet::from_iter(in_latest.filter_map(|(_, pool, status)| Some((*pool, step(status)?))));
+    let changed = hosts.iter().filter(|(_, pool, status)| {
+        run(status) == Some(latest)
+            || step(status).is_some_and(|step| steps.contains(&(*pool, step)))
+    });
+    changed.map(|(host, ..)| *host).collect()
 }
 
 fn going_back(goal: &Goal, status: &Status, report: &Report) -> HostPlan {
@@ -76,7 +95,7 @@ fn going_back(goal: &Goal, status: &Status, report: &Report) -> HostPlan {
     HostPlan {
         action: units().next().map_or(Action::Write, |_| Action::Restart),
         causes,
-        drains: report.needs_drain && goal.pool.role.is_node(),
+        drains: report.needs_drain && goal.pool.has_nodes(),
         restarts: units().map(|change| change.unit.to_string()).collect(),
         changes,
         needs_apply: true,

@@ -74,7 +74,7 @@ impl Steps<'_> {
             }
             Step::Apply => self.apply(target),
             Step::AwaitHealth => self.await_health(target),
-            Step::Revert => self.revert(target),
+            Step::Revert => self.revert(target, "the host did not become healthy".into()),
         };
         match result {
             Ok(()) => Event::Done { member },
@@ -117,7 +117,7 @@ impl Steps<'_> {
                 .current
                 .as_ref()
                 .context("it has no generation")?;
-            return push.roll_back(current.number).map(drop);
+            return push.roll_back(current.number, None).map(drop);
         };
         let request = Request::Apply {
             config: goal.config(),
@@ -134,11 +134,19 @@ impl Steps<'_> {
             (self.fleet.progress).detail(&format!("{}: skipped {skipped}", goal.host.name));
         }
         let report = target.applied.get_or_init(|| report);
-        if target.was_serving() {
-            let checked = health::check(&report.unhealthy, &target.known_problems());
-            checked.context("the change is in place, but is not healthy")?;
+        match health::check(&report.unhealthy, &target.known_problems()) {
+            // Left in place, it would pass for the usual state, and the next run would spread it.
+            Err(error) if target.was_serving() => {
+                let is_undone = self.revert(target, format!("{error:#}")).is_ok();
+                let state = if is_undone {
+                    "is undone"
+                } else {
+                    "is in place"
+                };
+                Err(error.context(format!("the change is not healthy, and {state}")))
+            }
+            _ => Ok(()),
         }
-        Ok(())
     }
 
     fn await_health(&self, target: &Target) -> Result<()> {
@@ -158,14 +166,14 @@ impl Steps<'_> {
             known: target.known_problems(),
             doubts_node: !is_steady || plan.restarts.iter().any(is_runtime),
             patience: match impact {
-                _ if !goal.pool.role.is_kubernetes() => ALONE,
+                _ if !goal.pool.runs_kubernetes() => ALONE,
                 Impact::None => ASKING,
                 _ => STARTING,
             },
         })
     }
 
-    fn revert(&self, target: &Target) -> Result<()> {
+    fn revert(&self, target: &Target, why: String) -> Result<()> {
         // Drift that was put right made no generation, so there is none to undo.
         let applied = target
             .applied
@@ -175,7 +183,7 @@ impl Steps<'_> {
             bail!("it has no new generation to undo");
         };
         self.push(target)
-            .roll_back(generation)
+            .roll_back(generation, Some(why))
             .context("cannot undo the change")?;
         let name = &target.goal.host.name;
         let note =

@@ -34,7 +34,7 @@ impl Fleet<'_> {
                 .as_ref()
                 .context("it has never been set up")?;
             let origin = self.origin(goal, &Origin::default());
-            exchange::roll_back(session, origin, current.number, true)
+            exchange::roll_back(session, origin, current.number, None, true)
         })
     }
 
@@ -68,7 +68,7 @@ impl Fleet<'_> {
             missing_commits: origin::missing_commits(&self.places.dir, commits.collect()),
             ca: origin::ca(secrets),
         };
-        if goals.iter().any(|goal| goal.pool.role.is_kubernetes()) {
+        if goals.iter().any(|goal| goal.pool.runs_kubernetes()) {
             self.ask_servers(&mut survey);
         }
         Ok(survey)

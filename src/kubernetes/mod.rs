@@ -47,7 +47,7 @@ impl<'a> Member<'a> {
         let kubernetes = cluster
             .kubernetes
             .as_ref()
-            .filter(|_| runs_on(cluster, pool))?;
+            .filter(|_| pool.runs_kubernetes())?;
         Some(Self {
             cluster,
             kubernetes,
@@ -92,11 +92,6 @@ impl<'a> Member<'a> {
             .restart
             .extend(units.iter().map(|unit| format!("{unit}.service")));
     }
-}
-
-/// Whether kbuild runs Kubernetes on the pool's hosts. Those without an image have no binaries.
-pub fn runs_on(cluster: &Cluster, pool: &Pool) -> bool {
-    cluster.kubernetes.is_some() && pool.role.is_kubernetes() && pool.image.is_some()
 }
 
 /// The port of the API server on a control-plane host with `config`.

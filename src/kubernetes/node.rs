@@ -15,6 +15,7 @@ pub const VOLUME_PLUGINS: &str = "/var/lib/kubelet/volume-plugins";
 const CLIENT: &str = "kubelet-client";
 const KUBELET_CONFIG: &str = "/etc/kubernetes/kubelet.json";
 const REGISTRATION_ENV: &str = "/etc/kubernetes/registration.env";
+const KUBELET_STARTED: &str = "/run/kbuild-kubelet-started";
 const COREFILE: &str = "/etc/kubernetes/Corefile";
 
 /// Kubelet flags under which running pods would keep their old placement.
@@ -94,6 +95,7 @@ fn add_kubelet(member: &Member, bundle: &mut Bundle) {
         .after("containerd")
         .after("kube-apiserver")
         .with(&[&format!("EnvironmentFile={REGISTRATION_ENV}")])
+        .with(&[&format!("ExecStartPre=/usr/bin/touch {KUBELET_STARTED}")])
         .host_flag("hostname-override", "${NODE_NAME}")
         .host_flag("node-ip", "${NODE_IP}")
         .host_flag("node-labels", "${LABELS}")
@@ -109,6 +111,17 @@ fn add_kubelet(member: &Member, bundle: &mut Bundle) {
         Probe::Http("http://127.0.0.1:10248/healthz".into()),
     );
     add_registration(member, bundle);
+
+    // A kubelet serves a renewed certificate only to clients that ask for it by name, and the API
+    // server asks by address.
+    let restart = format!(
+        "[Service]\nExecStopPost=/bin/sh -c '[ ! {} -nt {KUBELET_STARTED} ] || systemctl try-restart kubelet'\n",
+        certificate("kubelet-server")
+    );
+    bundle.file(
+        "/etc/systemd/system/kbuild-certs.service.d/kubelet.conf",
+        restart,
+    );
 
     // A file of their own, so that only a change to one of these drains the node.
     let disruptive: String = (flags.iter())

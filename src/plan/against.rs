@@ -90,7 +90,7 @@ fn host(old: Option<&Goal>, new: &Goal, differ: &mut Differ) -> Result<HostPlan>
         plan.action = plan.action.max(super::Action::Write);
         plan.causes.insert(0, format!("{key} {from} → {to}"));
     }
-    if new.pool.role.is_node() {
+    if new.pool.has_nodes() {
         add_node_patch(&mut plan, new, &node_of(old.pool));
     }
     Ok(plan)
@@ -238,8 +238,24 @@ fn images(old: Option<Version>, new: Version, selection: &Selection) -> Result<V
                 causes.extend(verb.map(|verb| format!("{verb} {key}.files.\"{path}\"")));
             }
             let is_agent = |pin: &lock::Change| pin.input == "agent" && pin.name == to.arch.name();
-            for pin in pins.iter().filter(|pin| pin.input == name || is_agent(pin)) {
-                let input = if is_agent(pin) { "agent" } else { &pin.name };
+            let is_program = |pin: &lock::Change| {
+                let has_programs = to
+                    .recipes
+                    .iter()
+                    .any(|name| name == crate::kubernetes::RECIPE);
+                has_programs
+                    && ["kubernetes", "coredns"].contains(&&*pin.input)
+                    && pin.name == to.arch.name()
+            };
+            for pin in pins
+                .iter()
+                .filter(|pin| pin.input == name || is_agent(pin) || is_program(pin))
+            {
+                let input = if pin.input == name {
+                    &pin.name
+                } else {
+                    &pin.input
+                };
                 let change = transition(pin.from.as_deref(), pin.to.as_deref());
                 causes.push(format!("kbuild.lock: {input} {change}"));
             }

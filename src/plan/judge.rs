@@ -53,7 +53,7 @@ fn judge(goal: &Goal, survey: &Survey, differ: &mut Differ) -> HostPlan {
     // With no API to ask, a host that has a generation may well run pods.
     let is_unlisted = !matches!(survey.nodes, Nodes::Listed(_));
     plan.drains &= node.is_some() || (is_unlisted && current.is_some());
-    match node.filter(|_| goal.pool.role.is_node()) {
+    match node.filter(|_| goal.pool.has_nodes()) {
         Some(node) => add_node_patch(&mut plan, goal, node),
         None if current.is_none() => add_first_labels(&mut plan, goal),
         None => {}
@@ -87,7 +87,7 @@ pub(super) fn from_report(goal: &Goal, report: &Report, differ: &mut Differ) -> 
             Action::Restart
         },
         causes: causes::of(goal, report),
-        drains: report.needs_drain && goal.pool.role.is_node(),
+        drains: report.needs_drain && goal.pool.has_nodes(),
         restarts,
         changes: report.changes.iter().map(without_text).collect(),
         diffs: diffs
@@ -100,6 +100,11 @@ pub(super) fn from_report(goal: &Goal, report: &Report, differ: &mut Differ) -> 
 }
 
 pub(super) fn add_node_patch(plan: &mut HostPlan, goal: &Goal, node: &NodeState) {
+    if node.is_cordoned_by_kbuild() {
+        plan.action = plan.action.max(Action::Write);
+        plan.causes
+            .push("uncordon: a rollout left it cordoned".into());
+    }
     plan.node_patch = node_patch(goal.pool, node);
     if let Some(patch) = &plan.node_patch {
         plan.action = plan.action.max(Action::Write);
@@ -109,7 +114,7 @@ pub(super) fn add_node_patch(plan: &mut HostPlan, goal: &Goal, node: &NodeState)
 
 /// A new host's Node gets them once it has registered, so there is no patch yet.
 pub(super) fn add_first_labels(plan: &mut HostPlan, goal: &Goal) {
-    if plan.needs_apply && goal.pool.role.is_node() {
+    if plan.needs_apply && goal.pool.has_nodes() {
         let patch = node_patch(goal.pool, &NodeState::default());
         plan.causes
             .extend(patch.into_iter().flat_map(|patch| patch.causes));
@@ -162,7 +167,7 @@ pub(super) fn masked_text(entry: &Entry) -> Option<String> {
 
 fn warnings(goals: &[Goal], hosts: &[HostPlan], survey: &Survey) -> Vec<String> {
     let mut warnings = obstacles(goals);
-    let has_nodes = goals.iter().any(|goal| goal.pool.role.is_node());
+    let has_nodes = goals.iter().any(|goal| goal.pool.has_nodes());
     match &survey.nodes {
         Nodes::Unknown(why) if has_nodes => warnings.push(format!(
             "labels, taints and Nodes were not compared, since no API server answered: {why}"
@@ -170,7 +175,7 @@ fn warnings(goals: &[Goal], hosts: &[HostPlan], survey: &Survey) -> Vec<String> 
         Nodes::Listed(nodes) => {
             let absent = goals.iter().zip(hosts).filter(|(goal, plan)| {
                 let is_absent = !nodes.contains_key(plan.name.as_str());
-                is_absent && goal.pool.role.is_node() && plan.action == Action::None
+                is_absent && goal.pool.has_nodes() && plan.action == Action::None
             });
             let absent: Vec<_> = absent.map(|(_, plan)| plan.name.as_str()).collect();
             if !absent.is_empty() {

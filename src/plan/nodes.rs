@@ -52,6 +52,13 @@ impl NodeTaint {
 }
 
 impl NodeState {
+    /// The annotation on a Node that kbuild cordoned. It is set and removed together with the cordon.
+    pub const CORDONED: &str = "kbuild/cordoned";
+
+    pub fn is_cordoned_by_kbuild(&self) -> bool {
+        self.annotations.contains_key(Self::CORDONED)
+    }
+
     pub const LIST_PATH: &str = "/api/v1/nodes";
     pub const LEASES_PATH: &str = "/apis/coordination.k8s.io/v1/namespaces/kube-node-lease/leases";
 

@@ -125,7 +125,7 @@ impl View<'_> {
         }
         let silence = status.error.iter().map(|why| format!("no answer: {why}"));
         status.waiting_for.extend(silence);
-        if goal.pool.role.is_node() {
+        if goal.pool.has_nodes() {
             let (readiness, shortfall) = self.node(goal);
             status.node = Some(readiness);
             status.waiting_for.extend(shortfall);
@@ -159,6 +159,12 @@ impl View<'_> {
         if !node.is_ready && kubernetes.is_some_and(|one| one.options.pod_network) {
             let why = format!("its Node is not Ready: {}", node.ready_message);
             return short(Readiness::NotReady, why.trim_end_matches([':', ' ']));
+        }
+        if node.is_ready && node.is_cordoned_by_kbuild() {
+            return short(
+                Readiness::Ready,
+                "a rollout left it cordoned; run kbuild reapply",
+            );
         }
         let patch = node_patch(goal.pool, node);
         (

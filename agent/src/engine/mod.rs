@@ -154,7 +154,14 @@ impl Node {
     }
 
     /// Goes to the generation before the current one, which must be `from` if that is given.
-    pub fn rollback(&self, origin: &Origin, from: Option<u64>, dry_run: bool) -> Result<Report> {
+    /// With `why`, the one that is left counts as failed.
+    pub fn rollback(
+        &self,
+        origin: &Origin,
+        from: Option<u64>,
+        why: Option<&str>,
+        dry_run: bool,
+    ) -> Result<Report> {
         let mut run = Run::begin(self)?;
         self.check_cluster(&run.state, origin)?;
         let number = |state: &State| state.current().map(|record| record.generation.number);
@@ -170,7 +177,7 @@ impl Node {
             }
         } else {
             run.settle_files()?;
-            without_texts(run.go_back(None, None)?)
+            without_texts(run.go_back(why, None)?)
         };
         report.is_new_generation = true;
         Ok(report)

@@ -112,6 +112,8 @@ pub struct Origin {
     pub is_dirty: bool,
     /// The fingerprint of the cluster's CA.
     pub ca: Option<String>,
+    /// When the run of kbuild began, in milliseconds since 1970: the same on all that it changed.
+    pub run: Option<u64>,
 }
 
 impl Origin {
@@ -119,7 +121,10 @@ impl Origin {
     pub fn local_user() -> String {
         let named = |variable| std::env::var(variable).ok().filter(|name| !name.is_empty());
         let user = ["SUDO_USER", "USER", "LOGNAME"].into_iter().find_map(named);
-        let user = user.unwrap_or_else(|| rustix::process::getuid().as_raw().to_string());
+        let user = user.unwrap_or_else(|| match rustix::process::getuid().as_raw() {
+            0 => "root".into(),
+            uid => format!("uid {uid}"),
+        });
         let machine = rustix::system::uname();
         format!("{user}@{}", machine.nodename().to_string_lossy())
     }

@@ -78,7 +78,7 @@ pub fn run(context: &Context, trial: &Trial, args: &Args) -> Result<()> {
     })?;
 
     super::status(context, trial)?;
-    let next = match cluster.hosts().any(|(pool, _)| pool.role.is_node()) {
+    let next = match cluster.hosts().any(|(pool, _)| pool.has_nodes()) {
         _ if args.no_apply => "kbuild plan",
         true => "kubectl get nodes",
         false => "kbuild status",
@@ -221,7 +221,7 @@ fn wait_for_hosts(context: &Context, trial: &Trial, cluster: &Cluster) -> Result
         let label = format!("Waiting for {} to boot", host.name);
         let _task = context.progress().task(&label, 0, Unit::Items);
         trial.wait_for_ssh(&host.name, machine)?;
-        with_kubectl.extend(pool.role.is_node().then_some(machine));
+        with_kubectl.extend(pool.has_nodes().then_some(machine));
     }
     let quickest = (with_kubectl.into_iter()).min_by_key(|one| one.driver == Driver::Qemu);
     quickest.map_or(Ok(()), |machine| trial.fetch_kubectl(machine))

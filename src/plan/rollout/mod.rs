@@ -97,7 +97,7 @@ impl Rollout {
             self.running.insert(member, job);
         } else if !job.has_failed {
             self.proven = self.proven.max(job.impact);
-            if job.is_last {
+            if job.is_last && !matches!(self.outcomes[member], Outcome::Failed(_)) {
                 self.is_taken[member] = false;
                 self.outcomes[member] = Outcome::Done;
             }
@@ -119,7 +119,9 @@ impl Rollout {
     fn fail(&mut self, job: &mut Job, step: Step, why: String) {
         let member = &self.members[job.member];
         // A host that was down before, and that nothing was done to, says nothing of the change.
-        self.is_stopped |= !member.is_laggard();
+        let is_unchanged = member.work.is_some_and(|work| work.impact == Impact::None);
+        self.is_stopped |=
+            !(member.condition == Condition::Down && is_unchanged && !member.is_pending);
         let outcome = &mut self.outcomes[job.member];
         if let Outcome::Failed(first) = outcome {
             first.push_str(&format!("; and then: {why}"));

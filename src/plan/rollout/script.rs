@@ -176,7 +176,16 @@ pub fn phases(groups: &[Group], members: &[Member]) -> VecDeque<Phase> {
         let new = pick(Condition::New, &in_stage);
         match stage {
             // Outside Kubernetes a new host needs no other, so its end is not put off.
-            Stage::Others => script.push(Pace::AllAtOnce, &new, Due::whole),
+            // It may well be in use, though, so restarts go at the pool's pace.
+            Stage::Others => {
+                let (loud, quiet): (Vec<_>, Vec<_>) = new
+                    .iter()
+                    .partition(|due| due.work.impact == Impact::Disruptive);
+                script.push(Pace::AllAtOnce, &quiet, Due::whole);
+                for pool in loud.chunk_by(|a, b| a.member.group == b.member.group) {
+                    script.push(Pace::Rolling, pool, Due::whole);
+                }
+            }
             _ => script.begin(Pace::AllAtOnce, new),
         }
         for group in (0..groups.len()).filter(|&group| in_stage(group)) {

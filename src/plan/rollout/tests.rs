@@ -222,3 +222,31 @@ fn hosts_that_are_down_are_mended_first_or_waited_for() {
         Outcome::NoRoom { out: vec![1] }
     );
 }
+
+#[test]
+fn a_host_that_was_down_and_gets_no_change_stops_nothing() {
+    let unregistered = member(
+        0,
+        Condition::Down,
+        Work {
+            relabels: true,
+            ..IDLE
+        },
+    );
+    let (_, outcomes) = play(
+        &[(Stage::Workers, 1)],
+        &[unregistered, serving(0, WRITE)],
+        &["Relabel0"],
+    );
+    assert_eq!(
+        outcomes,
+        [Outcome::Failed("Relabel0".into()), Outcome::Done]
+    );
+}
+
+#[test]
+fn a_plain_hosts_first_restart_has_a_canary() {
+    let members = [member(0, Condition::New, RESTART); 3];
+    let (script, _) = play(&[(Stage::Others, 1)], &members, &[]);
+    assert_eq!(script, "Apply0 Wait0 Apply1 Wait1 Apply2 Wait2");
+}

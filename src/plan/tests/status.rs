@@ -105,3 +105,23 @@ fn with_the_users_own_pod_network_nothing_waits_for_ready() {
     assert_eq!(status.node, Some(Readiness::NotReady));
     assert_eq!(status.certificate.unwrap().name, "b");
 }
+
+#[test]
+fn a_node_that_a_rollout_left_cordoned_has_not_converged() {
+    let world = World::new(SPEC);
+    let mut survey = world.survey(Some(&world));
+    let Nodes::Listed(nodes) = &mut survey.nodes else {
+        panic!("no Nodes");
+    };
+    let annotations = &mut nodes.get_mut("w-1").unwrap().annotations;
+    annotations.insert(NodeState::CORDONED.into(), "true".into());
+    assert!(worker(&world, &survey, None).waiting_for[0].contains("cordoned"));
+}
+
+#[test]
+fn a_worker_with_no_image_waits_for_no_node() {
+    let world = World::new(&SPEC.replace("\"worker\"\nimage = \"node\"", "\"worker\""));
+    let mut survey = world.survey(Some(&world));
+    survey.nodes = Nodes::NoApi;
+    assert!(worker(&world, &survey, None).converged);
+}

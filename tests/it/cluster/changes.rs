@@ -149,7 +149,7 @@ pub fn manifests_are_applied_and_rolled_back(trial: &Trial) {
         assert_eq!(actions(trial, "reapply"), "cp-1=write w-1=none w-2=none");
         trial.kubectl("get configmap team").ok();
     });
-    trial.cli("rollback --yes --pool control").ok();
+    assert_eq!(actions(trial, "rollback"), "cp-1=write w-1=none w-2=none");
     eventually("pruning", || {
         trial.kubectl("wait --for=delete configmap/team --timeout=20s")
     });

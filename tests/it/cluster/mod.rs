@@ -162,6 +162,7 @@ fn two_control_planes_and_three_etcd_keep_serving_without_one_of_each() {
         [pools.etcd]
         role = "etcd"
         image = "node"
+        max_unavailable = 3
         hosts = { e-1 = "192.0.2.5", e-2 = "192.0.2.6", e-3 = "192.0.2.7" }
 
         [pools.control]
@@ -195,7 +196,7 @@ fn two_control_planes_and_three_etcd_keep_serving_without_one_of_each() {
         trial.kbuild(&["stop", host]).ok();
     }
     eventually("a write", || {
-        trial.kubectl("create configmap written --from-literal=a=b")
+        trial.kubectl("label namespace default written=yes --overwrite")
     });
     start_pod(&trial, "scheduled", "cp-2");
 

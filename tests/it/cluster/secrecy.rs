@@ -49,7 +49,7 @@ pub fn nodes_renew_their_own_certificates(trial: &Trial) {
         trial
             .ssh(
                 host,
-                "systemctl is-active kbuild-certs.timer && kbuild-agent certs renew --force",
+                "systemctl is-active kbuild-certs.timer && kbuild-agent certs renew --force && systemctl start kbuild-certs",
             )
             .ok();
         assert!(
@@ -119,12 +119,20 @@ pub fn no_key_is_in_clear_outside_its_own_role(trial: &Trial) {
     let patterns = |secrets: BTreeSet<&String>| -> String {
         secrets.iter().map(|line| format!(" -e '{line}'")).collect()
     };
-    let search = |host, secrets| {
-        let script = format!(
-            "journalctl --sync; {{ journalctl; cat /proc/*/cmdline; }} | grep -aF {0}; grep -rlsF {0} /etc /var /run /root",
-            patterns(secrets)
-        );
-        trial.ssh(host, &script).text()
+    let search = |host, secrets: BTreeSet<&String>| {
+        let seen = trial
+            .ssh(
+                host,
+                "journalctl --sync; journalctl; cat /proc/[0-9]*/cmdline",
+            )
+            .text();
+        assert!(seen.contains("kubelet") && !secrets.iter().any(|secret| seen.contains(*secret)));
+        trial
+            .ssh(
+                host,
+                &format!("grep -rlsF {} /etc /var /run /root", patterns(secrets)),
+            )
+            .text()
     };
     assert_ne!(
         search("w-1", first.iter().collect()),

@@ -104,7 +104,9 @@ fn a_config_that_locks_ssh_out_is_undone_at_once() {
     ]);
     assert_eq!(motds(&hosts), ["hello"; 2]);
     assert_eq!(actions(&project, "plan"), ["write"; 2]);
-    kbuild(&project, &["reapply"]).exits(1);
+    kbuild(&project, &["reapply"])
+        .exits(1)
+        .says(&["failed here before", "--retry"]);
     assert_eq!(
         status(&hosts[1])["generations"].as_array().unwrap().len(),
         1

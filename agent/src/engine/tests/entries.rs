@@ -98,7 +98,9 @@ fn a_secret_is_asked_for_once_and_never_shown() {
     let open = layer([file("/a", "open", 0o644)]);
     assert_eq!(plan(&host, &open).changes[0].old_text, None);
     host.put(&open);
-    host.node.rollback(&Origin::default(), None, false).unwrap();
+    host.node
+        .rollback(&Origin::default(), None, None, false)
+        .unwrap();
     assert_eq!(host.read("a"), "key=hunter2;");
     assert!(host.put(&wanted).is_idle());
 }
@@ -150,7 +152,7 @@ fn rollback_walks_back_and_leaves_one_way_changes() {
         key.1.effects.one_way = true;
         host.put(&layer([file("/a", text, 0o644), key]));
     }
-    let back = |from, dry_run| host.node.rollback(&Origin::default(), from, dry_run);
+    let back = |from, dry_run| host.node.rollback(&Origin::default(), from, None, dry_run);
     assert_eq!(back(None, true).unwrap().generation, Some(2));
     assert_eq!(back(Some(3), false).unwrap().generation, Some(2));
     assert!(back(Some(3), false).is_err());

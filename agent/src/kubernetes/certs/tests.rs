@@ -63,6 +63,7 @@ fn only_a_renewal_stands_for_its_seed() {
         (seed.clone(), true),
         (ca.issue(&claims, &key, 0), true),
         (ca.issue(&claims, &key, 200), false),
+        (ca.issue(&claims, &key, -300), false),
         (ca.issue(&claims, &KeyPair::generate().unwrap(), 0), false),
         (ca.issue(&serving("a", "192.0.2.2"), &key, 0), false),
         (by_successor.clone(), false),
@@ -152,4 +153,24 @@ fn a_failed_renewal_names_its_cause() {
     let (root, _) = host(&Ca::new(3650), 300);
     fs_err::remove_file(under(root.path(), SEED_DIR).join("ca.key")).unwrap();
     assert!(cause(root.path()).contains("leaf: this host lacks the key of ca"));
+}
+
+#[test]
+fn going_back_to_an_old_key_finds_its_renewal() {
+    let ca = Ca::new(3650);
+    let (root, expired) = host(&ca, 400);
+    let (root, pki) = (root.path(), Pki::new(root.path()));
+    renew(root, false, &|_| ()).unwrap();
+    let renewed = pki.live("leaf").unwrap();
+
+    let reissued = ca.issue(
+        &serving("a", "2001:db8::2"),
+        &KeyPair::generate().unwrap(),
+        0,
+    );
+    for (seed, in_use) in [(&reissued, &reissued), (&expired, &renewed)] {
+        fs_err::write(under(root, SEED_DIR).join("leaf.crt"), seed.pem()).unwrap();
+        sync(root, &|_| ()).unwrap();
+        assert_eq!(pki.live("leaf").as_ref(), Some(in_use));
+    }
 }
