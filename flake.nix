@@ -16,7 +16,6 @@
         cargoLock.lockFile = ./Cargo.lock;
         meta = {
           inherit (manifest.package) description;
-          license = lib.licenses.asl20;
           mainProgram = "kbuild";
         };
       };

@@ -222,7 +222,7 @@ fn build_initrd(graph: &Graph, request: &Request, root: &Tree, kernel: &Kernel) 
         .map(|name| format!("/usr/lib/{triplet}/{name}"));
     let wanted = InitrdRequest {
         paths: paths.iter().cloned().chain(libraries).collect(),
-        optional_paths: Vec::new(),
+
         modules: modules.clone(),
         extra,
     };

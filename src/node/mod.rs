@@ -43,13 +43,6 @@ impl Layer {
     pub fn is_empty(&self) -> bool {
         self.is_empty
     }
-
-    /// By path, for the entries that have any.
-    pub fn inputs(&self) -> BTreeMap<String, Inputs> {
-        let entries = self.bundle.entries.iter();
-        let explained = entries.filter(|(_, entry)| !entry.inputs.is_empty());
-        (explained.map(|(path, entry)| (path.clone(), entry.inputs.clone()))).collect()
-    }
 }
 
 /// `config/POOL`. Of `secrets` it takes only the versions of the values that users set.

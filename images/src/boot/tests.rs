@@ -83,7 +83,7 @@ fn exactly_one_whole_kernel_is_required() {
 fn the_initrd_depends_only_on_its_own_files() {
     let request = InitrdRequest {
         paths: strings(&["/etc/a*"]),
-        optional_paths: strings(&["/etc/absent"]),
+
         ..InitrdRequest::default()
     };
     let from = |bench: &Bench, paths| {

@@ -26,8 +26,7 @@ pub struct InitrdRequest {
     /// to stays empty, unless the path ends in `/`. An ELF file brings its interpreter and the
     /// libraries it is linked to, but not those it opens itself.
     pub paths: Vec<String>,
-    /// Like `paths`, but these may match nothing.
-    pub optional_paths: Vec<String>,
+
     /// Names, aliases, or directories such as `kernel/drivers/nvme/`. Absent ones are skipped.
     ///
     /// Modules stay compressed as in the root, because xz leaves them a fifth smaller than the
@@ -54,7 +53,7 @@ pub fn build(
             "the initrd needs {path}, which the image lacks; add the package that holds it"
         );
     }
-    for path in request.optional_paths.iter().chain(&kernel.builtin_lists()) {
+    for path in &kernel.builtin_lists() {
         selection.add(path)?;
     }
     libraries::add(graph, &mut selection, &request.extra, arch)?;
