@@ -175,7 +175,7 @@ fn ids_alone_need_no_disk_file_and_an_old_disk_is_left_alone() {
     let new = first_image(project.kbuild(&["images", "--json", "--ids-only"]));
     assert_ne!(new["id"], old["id"]);
     assert!(new["path"].is_null());
-    let disks = shell(&project, "ls ../store/files/*.raw").ok().text();
+    let disks = shell(&project, "realpath ../store/files/*.raw").ok().text();
     assert_eq!(disks.trim(), old["path"]);
 
     project.kbuild(&["images"]).ok();

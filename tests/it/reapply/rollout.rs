@@ -162,6 +162,10 @@ fn a_checkout_that_lacks_a_hosts_commit_is_refused_unless_forced() {
 #[ignore = "needs tests/run"]
 fn lost_secrets_are_not_made_anew_while_a_host_trusts_the_old_ca() {
     let (project, [plain, control]) = lab();
+    // The image would have brought this account.
+    control
+        .sh("echo etcd:x:900:900::/:/bin/false >>/etc/passwd; echo etcd:x:900: >>/etc/group")
+        .ok();
     let cluster = format!(
         "[images.node]\nbase = \"debian:trixie\"\nrecipes = [\"kubernetes\"]\n\
          [pools.control]\nrole = \"control-plane\"\nimage = \"node\"\nhosts.cp = \"{}\"\n",

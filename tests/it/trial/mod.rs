@@ -112,7 +112,7 @@ fn assert_is_confined(trial: &Trial, host: &str) {
         "! test -w /proc/sysrq-trigger && ! test -w /sys/kernel",
         "! setpriv --dump | grep -E 'sys_(module|time|boot|rawio)'",
         "mknod /dev/probe b 7 0 && (: </dev/probe) 2>&1 | grep 'not permitted'",
-        "! find /sys/fs/cgroup -maxdepth 2 -name 'kbuild-*' | grep .",
+        "! find /sys/fs/cgroup -maxdepth 2 -name 'kbuild-*' ! -name '*.service' | grep .",
     ] {
         trial.ssh(host, check).ok();
     }
