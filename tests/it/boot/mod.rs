@@ -1,6 +1,7 @@
 //! The main job, end to end: a spec becomes a disk, which boots in QEMU and takes config changes.
 
 use crate::images::EXAMPLE;
+use crate::support::run;
 use crate::trial::Trial;
 
 const SPEC: &str = r#"
@@ -36,12 +37,21 @@ fn assert_healthy(trial: &Trial) {
 #[ignore = "needs tests/run"]
 fn the_example_boots_and_keeps_a_change_across_a_reboot() {
     let project = EXAMPLE.warm_checkout();
-    project.write("kbuild.toml", SPEC);
+    let keygen = ["-q", "-t", "ed25519", "-N", "", "-f", "id"];
+    run(project.command("ssh-keygen").args(keygen)).ok();
+    let key = project.read("id.pub");
+    project.write(
+        "kbuild.toml",
+        format!("ssh.authorized_keys = [{:?}]{SPEC}", key.trim()),
+    );
     let trial = Trial::new(project);
     trial.up(&["--vm", "vm", "--no-apply"]).ok();
     let ssh = |script| trial.ssh("vm", script).ok().text();
 
     assert_healthy(&trial);
+    let with_the_specs_key = "ssh -F none -i id -o IdentitiesOnly=yes -o BatchMode=yes \
+        -o StrictHostKeyChecking=no -o UserKnownHostsFile=/dev/null root@192.0.2.10 true";
+    trial.run(&["sh", "-c", with_the_specs_key]).ok();
     ssh("grep -w kbuild.test=1 /proc/cmdline && grep shipped /opt/from-image");
     ssh("dmsetup status root | grep -w V");
     ssh("! touch /usr/bin/x && touch /opt/x /home/x /root/x /srv/x /var/x");
