@@ -17,7 +17,7 @@ use crate::tree::{Node, Tree};
 use crate::{Arch, erofs};
 
 /// Raise the version with any change to this crate that changes a disk's bytes.
-const IMAGE: Step = Step {
+pub const IMAGE: Step = Step {
     kind: "image",
     version: 2,
 };
@@ -38,6 +38,22 @@ pub struct Request {
     pub kernel_args: Vec<String>,
     pub slot_size: u64,
     pub disk_size: Option<u64>,
+}
+
+impl Request {
+    /// The key of the step that builds it.
+    pub fn key(&self) -> Result<Digest> {
+        IMAGE.key(&self.inputs())
+    }
+
+    fn inputs(&self) -> impl Serialize {
+        (
+            env!("CARGO_PKG_VERSION"),
+            PACK_VERSION,
+            erofs::VERSION,
+            self,
+        )
+    }
 }
 
 /// What the initrd takes from the root, and what it has of its own.
@@ -94,13 +110,7 @@ pub fn build<'a>(
     request: &Request,
     fetch: impl FnOnce() -> Result<Downloads<'a>>,
 ) -> Result<Built<Image>> {
-    let inputs = (
-        env!("CARGO_PKG_VERSION"),
-        PACK_VERSION,
-        erofs::VERSION,
-        request,
-    );
-    let built = graph.run(IMAGE, &inputs, || {
+    let built = graph.run(IMAGE, &request.inputs(), || {
         Layout::new(&request.name, request.slot_size, request.disk_size)?;
         let downloads = fetch()?;
         let programs: Vec<_> = request.programs.iter().zip(downloads.programs).collect();

@@ -78,6 +78,13 @@ pub struct Checksum {
     pub size: u64,
 }
 
+impl Checksum {
+    /// The key of the step that downloads the file.
+    pub fn key(&self) -> Result<Digest> {
+        DOWNLOAD.key(self)
+    }
+}
+
 pub struct Wanted {
     /// What to call it in messages.
     pub name: String,
@@ -112,8 +119,31 @@ impl<'a> Downloader<'a> {
 
     /// The file, if the store has it.
     pub fn lookup(&self, checksum: Checksum) -> Result<Option<Blob>> {
-        let found = self.graph.lookup(DOWNLOAD, &checksum)?;
-        Ok(found.map(|built| built.value))
+        if let Some(built) = self.graph.lookup(DOWNLOAD, &checksum)? {
+            return Ok(Some(built.value));
+        }
+        // A record that this run may not go by still says where to look.
+        let hint = self.graph.store().record(checksum.key()?);
+        match hint.and_then(|record| record.objects.first().copied()) {
+            Some(blob) => Ok(self.adopt(checksum, blob)?.then_some(blob)),
+            None => Ok(None),
+        }
+    }
+
+    /// Takes an object of the store for the file, if that is what it is.
+    pub fn adopt(&self, checksum: Checksum, blob: Blob) -> Result<bool> {
+        let mut file = match self.graph.store().open_object(blob) {
+            Err(Error::Damaged(_)) => return Ok(false),
+            opened => opened?,
+        };
+        let mut hasher = sha2::Sha256::new();
+        let size = std::io::copy(&mut file, &mut hasher)?;
+        let sha256 = Sha256(hasher.finalize().into());
+        let is_it = checksum == Checksum { sha256, size };
+        if is_it {
+            self.graph.run(DOWNLOAD, &checksum, || Ok(blob))?;
+        }
+        Ok(is_it)
     }
 
     pub fn fetch(&self, file: &Wanted) -> Result<Blob> {

@@ -5,20 +5,27 @@
 //! be asked for from any thread, and from inside other steps.
 
 use std::collections::BTreeSet;
-use std::fs;
 use std::sync::Arc;
 
 use anyhow::Result;
+use serde::Serialize;
 use serde::de::DeserializeOwned;
-use serde::{Deserialize, Serialize};
 
-use crate::{Blob, Digest, Error, Progress, Store};
+use crate::{Blob, Digest, Error, Notary, Progress, Record, Store};
 
 /// A kind of work. Raise `version` whenever equal inputs would give a different output.
 #[derive(Clone, Copy, Debug)]
 pub struct Step {
     pub kind: &'static str,
     pub version: u32,
+}
+
+impl Step {
+    /// `inputs` must serialize the same way every time: no hash maps.
+    pub fn key(self, inputs: &impl Serialize) -> Result<Digest> {
+        let json = serde_json::to_vec(&(self.kind, self.version, inputs))?;
+        Ok(Digest::of(&json))
+    }
 }
 
 /// A step's result: a value that may refer to objects.
@@ -41,23 +48,24 @@ pub struct Built<T> {
     pub cached: bool,
 }
 
-/// What `steps/KEY` holds.
-#[derive(Serialize, Deserialize)]
-struct Record {
-    kind: String,
-    /// The output, as JSON.
-    value: Blob,
-    objects: BTreeSet<Blob>,
-}
-
 pub struct Graph {
     store: Store,
     progress: Arc<dyn Progress>,
+    notary: Option<Arc<dyn Notary>>,
 }
 
 impl Graph {
     pub fn new(store: Store, progress: Arc<dyn Progress>) -> Self {
-        Self { store, progress }
+        Self {
+            store,
+            progress,
+            notary: None,
+        }
+    }
+
+    pub fn signed_by(self, notary: Arc<dyn Notary>) -> Self {
+        let notary = Some(notary);
+        Self { notary, ..self }
     }
 
     pub fn store(&self) -> &Store {
@@ -70,28 +78,28 @@ impl Graph {
 
     /// The step's recorded output, or else what `work` makes.
     ///
-    /// `inputs` must cover all that `work` depends on, and serialize the same way every time:
-    /// no hash maps.
+    /// `inputs` must cover all that `work` depends on.
     pub fn run<T: Output>(
         &self,
         step: Step,
         inputs: &impl Serialize,
         work: impl FnOnce() -> Result<T>,
     ) -> Result<Built<T>> {
-        let key = key_of(step, inputs)?;
+        let key = step.key(inputs)?;
         if let Some(built) = self.recall(key)? {
             return Ok(built);
         }
         self.progress
             .detail(&format!("running {} {}", step.kind, key.short()));
         let value = work()?;
-        let record = Record {
+        let mut record = Record {
             kind: step.kind.to_owned(),
             value: self.store.put(&serde_json::to_vec(&value)?)?,
             objects: value.objects().into_iter().collect(),
+            signature: None,
         };
-        self.store
-            .write(&self.store.step_path(key), &serde_json::to_vec(&record)?)?;
+        record.signature = (self.notary.as_ref()).map(|notary| notary.sign(&record.statement(key)));
+        self.store.put_record(key, &record)?;
         Ok(Built {
             value,
             digest: record.value.digest,
@@ -105,7 +113,7 @@ impl Graph {
         step: Step,
         inputs: &impl Serialize,
     ) -> Result<Option<Built<T>>> {
-        self.recall(key_of(step, inputs)?)
+        self.recall(step.key(inputs)?)
     }
 
     /// Runs `job`, and again for as long as each failure is a newly found damaged object.
@@ -122,37 +130,57 @@ impl Graph {
         }
     }
 
-    fn recall<T: Output>(&self, key: Digest) -> Result<Option<Built<T>>> {
+    /// The record of the step `key`, if this run may go by it. Its objects may be absent.
+    pub fn record(&self, key: Digest) -> Option<Record> {
         let path = self.store.step_path(key);
-        let Ok(bytes) = fs::read(&path) else {
+        let Ok(record) = serde_json::from_slice::<Record>(&self.store.read_used(&path)?) else {
+            self.forget(key, key);
+            return None;
+        };
+        let is_accepted = self.notary.as_ref().is_none_or(|notary| {
+            (record.signature.as_ref())
+                .is_some_and(|text| notary.accepts(&record.statement(key), text))
+        });
+        is_accepted.then_some(record)
+    }
+
+    /// The recorded output of the step `key`, for a caller that will read none of its objects.
+    pub fn peek<T: Output>(&self, key: Digest) -> Result<Option<Built<T>>> {
+        (self.record(key)).map_or(Ok(None), |record| self.output(key, &record))
+    }
+
+    fn recall<T: Output>(&self, key: Digest) -> Result<Option<Built<T>>> {
+        let Some(record) = self.record(key) else {
             return Ok(None);
         };
-        // Forgetting a broken record keeps it from being reported twice.
-        let forget = |digest| {
-            self.report(digest);
-            let _ = fs::remove_file(&path);
-            Ok(None)
+        let Some(lost) = record.objects.iter().find(|b| !self.store.contains(**b)) else {
+            return self.output(key, &record);
         };
-        let Ok(record) = serde_json::from_slice::<Record>(&bytes) else {
-            return forget(key);
-        };
-        if let Some(lost) = record.objects.iter().find(|b| !self.store.contains(**b)) {
-            let is_cut = self.store.object_path(lost.digest).exists();
-            return if is_cut {
-                forget(lost.digest)
-            } else {
-                Ok(None)
-            };
+        if self.store.object_path(lost.digest).exists() {
+            self.forget(key, lost.digest);
         }
+        Ok(None)
+    }
+
+    fn output<T: Output>(&self, key: Digest, record: &Record) -> Result<Option<Built<T>>> {
         match self.store.read(record.value) {
             Ok(json) => Ok(serde_json::from_slice(&json).ok().map(|value| Built {
                 value,
                 digest: record.value.digest,
                 cached: true,
             })),
-            Err(Error::Damaged(digest)) => forget(digest),
+            Err(Error::Damaged(digest)) => {
+                self.forget(key, digest);
+                Ok(None)
+            }
             Err(error) => Err(error.into()),
         }
+    }
+
+    /// Removing the record keeps the damage from being reported twice.
+    fn forget(&self, key: Digest, damaged: Digest) {
+        self.report(damaged);
+        self.store.remove_record(key);
     }
 
     fn report(&self, digest: Digest) {
@@ -161,11 +189,6 @@ impl Graph {
             digest.short()
         ));
     }
-}
-
-fn key_of(step: Step, inputs: &impl Serialize) -> Result<Digest> {
-    let json = serde_json::to_vec(&(step.kind, step.version, inputs))?;
-    Ok(Digest::of(&json))
 }
 
 #[cfg(test)]
@@ -234,7 +257,7 @@ mod tests {
             let built = upper(&graph, UPPER, "text");
             let store = graph.store();
             let entries = [
-                store.step_path(key_of(UPPER, &"text").unwrap()),
+                store.step_path(UPPER.key(&"text").unwrap()),
                 store.object_path(built.digest),
                 store.object_path(built.value.digest),
             ];
@@ -245,6 +268,29 @@ mod tests {
             assert_eq!(store.read(again.value).unwrap(), b"TEXT");
             assert_eq!(warnings.0.lock().unwrap().len(), 1);
         }
+    }
+
+    #[test]
+    fn a_run_that_signs_goes_by_no_unsigned_record() {
+        struct Echo;
+        impl Notary for Echo {
+            fn sign(&self, statement: &[u8]) -> String {
+                Digest::of(statement).to_string()
+            }
+            fn accepts(&self, statement: &[u8], signature: &str) -> bool {
+                self.sign(statement) == signature
+            }
+        }
+        let (_dir, graph, _) = graph();
+        upper(&graph, UPPER, "a");
+        let graph = graph.signed_by(Arc::new(Echo));
+        assert!(!upper(&graph, UPPER, "a").cached);
+        assert!(upper(&graph, UPPER, "a").cached);
+
+        let signed = graph.record(UPPER.key(&"a").unwrap()).unwrap();
+        let other = UPPER.key(&"b").unwrap();
+        graph.store().put_record(other, &signed).unwrap();
+        assert_eq!(upper(&graph, UPPER, "b").value, Blob::of(b"B"));
     }
 
     #[test]

@@ -11,7 +11,9 @@ mod graph;
 mod parallel;
 mod pieces;
 mod progress;
+mod record;
 mod store;
+mod sweep;
 
 pub use digest::{Blob, Digest, ParseDigestError};
 pub use error::Error;
@@ -19,4 +21,6 @@ pub use graph::{Built, Graph, Output, Step};
 pub use parallel::map_in_order;
 pub use pieces::{Piece, Pieces, PiecesReader};
 pub use progress::{Progress, Silent, Task, Unit};
+pub use record::{Notary, Record};
 pub use store::{ObjectWriter, Store};
+pub use sweep::{Candidate, Keep, Limits, Swept};

@@ -9,10 +9,11 @@
 //! ```
 //!
 //! Every file appears by a rename, so runs can share a store and be killed at any moment. Nothing
-//! is synced: what a power cut damages is found on reading, and built again.
+//! is synced: what a power cut damages is found on reading, and built again. Each run holds a
+//! shared lock on the directory, which a sweep waits for.
 
-use std::fs::{self, File, Permissions};
-use std::io::{self, BufWriter, Seek, Write};
+use std::fs::{self, File, FileTimes, Permissions};
+use std::io::{self, BufWriter, Read, Seek, Write};
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
@@ -20,16 +21,19 @@ use std::time::{Duration, SystemTime};
 
 use tempfile::NamedTempFile;
 
-use crate::{Blob, Digest, Error};
+use crate::{Blob, Digest, Error, Record};
 
 const FORMAT: &str = "kbuild store 1";
 /// How the name of a run's directory starts.
 const RUN: &str = "kbuild-run-";
 /// The modification time of a finished whole file. Any write to it changes this.
 const SEALED_AT: Duration = Duration::from_secs(1);
+/// How exactly the time of last use is kept, so that most uses write nothing.
+const USE_PRECISION: Duration = Duration::from_secs(600);
 
 pub struct Store {
     root: PathBuf,
+    in_use: File,
     scratch: OnceLock<Scratch>,
 }
 
@@ -41,7 +45,15 @@ struct Scratch {
 impl Store {
     /// Opens the store at `root`, making it if need be.
     pub fn open(root: &Path) -> Result<Self, Error> {
+        let open = || {
+            let directory = File::open(root).or_else(|_| {
+                fs::create_dir_all(root)?;
+                File::open(root)
+            })?;
+            directory.lock_shared().map(|()| directory)
+        };
         let store = Self {
+            in_use: open().map_err(Error::at(root))?,
             root: std::path::absolute(root).map_err(Error::at(root))?,
             scratch: OnceLock::new(),
         };
@@ -61,6 +73,16 @@ impl Store {
 
     pub fn root(&self) -> &Path {
         &self.root
+    }
+
+    /// Waits until no other run has the store open, and keeps them out from then on.
+    pub fn alone(&self, before_waiting: impl FnOnce()) -> Result<(), Error> {
+        if self.in_use.try_lock().is_err() {
+            before_waiting();
+            self.in_use.lock().map_err(Error::at(&self.root))?;
+        }
+        // Clears away what dead runs left.
+        self.scratch().map(drop)
     }
 
     pub fn put(&self, bytes: &[u8]) -> Result<Blob, Error> {
@@ -113,10 +135,40 @@ impl Store {
         File::open(&path).map_err(Self::unreadable(blob, &path))
     }
 
+    /// The record of the step `key`, whoever wrote it. This does not count as using it.
+    pub fn record(&self, key: Digest) -> Option<Record> {
+        serde_json::from_slice(&fs::read(self.step_path(key)).ok()?).ok()
+    }
+
+    pub fn put_record(&self, key: Digest, record: &Record) -> Result<(), Error> {
+        let json = serde_json::to_vec(record).expect("a record is plain data");
+        self.write(&self.step_path(key), &json)
+    }
+
+    pub fn remove_record(&self, key: Digest) {
+        // Another run may have removed it first.
+        let _ = fs::remove_file(self.step_path(key));
+    }
+
+    /// Reads a file, and notes that it is still of use.
+    pub(crate) fn read_used(&self, path: &Path) -> Option<Vec<u8>> {
+        let mut file = File::open(path).ok()?;
+        if is_long_ago(file.metadata().and_then(|meta| meta.modified())) {
+            // The store may be another user's.
+            let _ = file.set_modified(SystemTime::now());
+        }
+        let mut bytes = Vec::new();
+        file.read_to_end(&mut bytes).ok().map(|_| bytes)
+    }
+
     /// The path of the whole file `name`, if it is there and nobody has written to it.
     pub fn find_file(&self, name: &str, size: u64) -> Option<PathBuf> {
         let path = self.file_path(name);
         let meta = fs::metadata(&path).ok()?;
+        if is_long_ago(meta.accessed()) {
+            let now = FileTimes::new().set_accessed(SystemTime::now());
+            let _ = File::open(&path).and_then(|file| file.set_times(now));
+        }
         (meta.len() == size && meta.mtime() == SEALED_AT.as_secs() as i64).then_some(path)
     }
 
@@ -161,7 +213,7 @@ impl Store {
             .collect())
     }
 
-    fn names_in(&self, folder: &str, prefix: &str) -> Result<Vec<String>, Error> {
+    pub(crate) fn names_in(&self, folder: &str, prefix: &str) -> Result<Vec<String>, Error> {
         let path = self.root.join(folder);
         let entries = fs::read_dir(&path).map_err(Error::at(&path))?.flatten();
         let names = entries.filter_map(|entry| entry.file_name().into_string().ok());
@@ -245,6 +297,10 @@ impl Store {
     }
 }
 
+fn is_long_ago(time: io::Result<SystemTime>) -> bool {
+    time.is_ok_and(|time| time.elapsed().is_ok_and(|age| age > USE_PRECISION))
+}
+
 fn install(staged: NamedTempFile, path: &Path) -> Result<(), Error> {
     staged
         .as_file()
@@ -282,8 +338,13 @@ impl ObjectWriter<'_> {
         self.hasher.count()
     }
 
+    /// What the object would be if it ended here.
+    pub fn blob(&self) -> Blob {
+        blob_of(&self.hasher)
+    }
+
     pub fn finish(self) -> Result<Blob, Error> {
-        let blob = blob_of(&self.hasher);
+        let blob = self.blob();
         let file = self
             .file
             .into_inner()
