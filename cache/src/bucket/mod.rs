@@ -1,0 +1,133 @@
+//! One interface over every kind of object store.
+//!
+//! Keys are `/`-separated names of ASCII letters, digits, `.`, `-` and `_`, below the location's
+//! prefix. Every call blocks, retries what may pass, and ends in bounded time. A reader sees a whole
+//! object or none.
+
+mod folder;
+mod location;
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+use std::sync::Arc;
+use std::time::{Duration, SystemTime};
+
+use anyhow::{Result, bail, ensure};
+
+pub use location::Location;
+
+/// Changes when an object's bytes do.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Version(pub String);
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Object {
+    pub bytes: Vec<u8>,
+    pub version: Version,
+    /// By the store's clock.
+    pub modified: SystemTime,
+}
+
+#[derive(Debug, PartialEq, Eq)]
+pub enum Polled {
+    Absent,
+    Unchanged,
+    Changed(Object),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Listed {
+    pub key: String,
+    pub size: u64,
+    /// By the store's clock.
+    pub modified: SystemTime,
+}
+
+pub trait Bucket: Send + Sync {
+    /// An object of more than `limit` bytes is an error.
+    fn get(&self, key: &str, limit: u64) -> Result<Option<Object>>;
+
+    /// Like [`Self::get`], but transfers nothing while the object is `known`.
+    fn poll(&self, key: &str, known: &Version, limit: u64) -> Result<Polled> {
+        Ok(match self.get(key, limit)? {
+            None => Polled::Absent,
+            Some(object) if object.version == *known => Polled::Unchanged,
+            Some(object) => Polled::Changed(object),
+        })
+    }
+
+    /// Many small objects at once, in the order of `keys`.
+    fn get_all(&self, keys: &[String], limit: u64) -> Vec<Result<Option<Object>>> {
+        keys.iter().map(|key| self.get(key, limit)).collect()
+    }
+
+    /// An object that ends before `range` does gives fewer bytes, or an error.
+    fn get_range(&self, key: &str, range: Range<u64>) -> Result<Option<Vec<u8>>>;
+
+    fn put(&self, key: &str, bytes: Vec<u8>) -> Result<()>;
+
+    /// Writes only if the object is `expected`, where `None` is absent. Gives the new version, or
+    /// `None` if the object was something else.
+    fn put_if(
+        &self,
+        key: &str,
+        bytes: Vec<u8>,
+        expected: Option<&Version>,
+    ) -> Result<Option<Version>>;
+
+    /// Everything below `folder`, at any depth, by key. Keys are whole, as `get` takes them.
+    fn list(&self, folder: &str) -> Result<Vec<Listed>>;
+
+    /// An absent object is no error.
+    fn delete(&self, key: &str) -> Result<()>;
+}
+
+#[derive(Clone)]
+pub struct Options {
+    /// Where credentials and endpoints are looked for.
+    pub environment: BTreeMap<String, String>,
+    /// How long a server may stay silent.
+    pub patience: Duration,
+}
+
+impl Options {
+    pub fn from_environment() -> Self {
+        let variables = std::env::vars_os().filter_map(|(name, value)| {
+            Some((name.into_string().ok()?, value.into_string().ok()?))
+        });
+        Self {
+            environment: variables.collect(),
+            patience: Duration::from_secs(20),
+        }
+    }
+}
+
+/// Contacts nothing yet.
+pub fn open(location: &Location, _options: &Options) -> Result<Arc<dyn Bucket>> {
+    match location {
+        Location::Folder(path) => Ok(Arc::new(folder::Folder::new(path))),
+        other => bail!("{other} is not supported"),
+    }
+}
+
+/// Some S3 look-alikes ignore conditions rather than refuse them, so this tries them, in `folder`.
+pub fn check_conditional_writes(bucket: &dyn Bucket, folder: &str) -> Result<()> {
+    let key = format!("{folder}/probe-{:016x}", fastrand::u64(..));
+    let honours_them = || {
+        let Some(first) = bucket.put_if(&key, b"1".into(), None)? else {
+            return anyhow::Ok(false);
+        };
+        Ok(bucket.put_if(&key, b"2".into(), None)?.is_none()
+            && bucket.put_if(&key, b"3".into(), Some(&first))?.is_some()
+            && bucket.put_if(&key, b"4".into(), Some(&first))?.is_none())
+    };
+    let result = honours_them();
+    // A probe that stays behind does no harm.
+    let _ = bucket.delete(&key);
+    ensure!(
+        result?,
+        "the store has no conditional writes, so two runs could overwrite each other; \
+         use S3, MinIO, GCS, Azure Blob or a folder"
+    );
+    Ok(())
+}
