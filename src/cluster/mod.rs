@@ -11,6 +11,7 @@ mod names;
 mod network;
 mod node;
 mod pace;
+mod pull;
 mod sources;
 mod text;
 
@@ -31,6 +32,7 @@ pub use names::{File, Mode, NodePath, Origin, Owner, SecretName, Sysctl, UnitNam
 pub use network::{Address, Bastion, Cidr, DnsName, Endpoint};
 pub use node::{Effect, KubernetesVersion, Label, LabelValue, Role, Taint};
 pub use pace::{MaxUnavailable, Span};
+pub use pull::{Count, NamePattern, Pull, Pulling, Region, StoreEndpoint};
 pub use sources::{
     Base, CacheUrl, IgnitionVersion, KernelArg, KubernetesSource, MirrorUrl, Package, Size, Suite,
 };
@@ -46,6 +48,9 @@ pub struct Cluster {
     pub repositories: BTreeMap<Name, Repository>,
     pub ssh: Ssh,
     pub cache: Cache,
+    /// There whenever a pool pulls.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub pull: Option<Pull>,
     pub secrets: Secrets,
     pub ignition: Ignition,
     pub images: BTreeMap<Name, Image>,
@@ -57,6 +62,10 @@ impl Cluster {
     pub fn hosts(&self) -> impl Iterator<Item = (&Pool, &Host)> {
         let pools = self.pools.values();
         pools.flat_map(|pool| pool.hosts.values().map(move |host| (pool, host)))
+    }
+
+    pub fn pulling_pools(&self) -> impl Iterator<Item = (&Pool, &Pulling)> {
+        (self.pools.values()).filter_map(|pool| Some((pool, pool.pulling.as_ref()?)))
     }
 }
 
@@ -152,6 +161,9 @@ pub struct Pool {
     /// A key of [`Cluster::images`]; absent where the hosts run a system of their own.
     pub image: Option<Name>,
     pub hosts: BTreeMap<Name, Host>,
+    /// There for a pool whose machines are not listed. It has no `hosts`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub pulling: Option<Pulling>,
     pub labels: BTreeMap<Label, LabelValue>,
     pub taints: BTreeSet<Taint>,
     pub max_unavailable: MaxUnavailable,

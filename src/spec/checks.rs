@@ -41,6 +41,11 @@ fn are_roles_known(pools: &[PoolKeys]) -> bool {
 
 /// Each host is listed once, at an address that suits its role.
 pub fn hosts(pools: &[PoolKeys], ranges: &Ranges) {
+    for pool in pools {
+        if let Some(pulling) = &pool.pulling {
+            pulling.check(pool.role.as_ref().map(|role| role.value), ranges);
+        }
+    }
     let (mut names, mut addresses) = (HashMap::new(), HashMap::new());
     for (pool, keys) in pools
         .iter()
@@ -120,7 +125,8 @@ pub fn roles(pools: &[PoolKeys], keys: &KubernetesKeys) {
             .warn(cause, format!("use an odd number of {} hosts", etcd.value));
     }
     let empty = [control, etcd].into_iter().find(|role| count(role) == 0);
-    if let Some(role) = empty.filter(|_| !hosts_of(pools, Role::is_kubernetes).is_empty()) {
+    let has_machines = |pool: &PoolKeys| pool.is(Role::is_kubernetes) && pool.most_machines() > 0;
+    if let Some(role) = empty.filter(|_| pools.iter().any(has_machines)) {
         let cause = format!("the cluster cannot start without any {} host", role.value);
         role.place.warn(cause, "add one to `hosts`");
     }
@@ -212,7 +218,8 @@ pub fn ranges(pools: &[PoolKeys], keys: &KubernetesKeys, ranges: &Ranges) {
             .inspect(|ip| keep_out(*ip, &endpoint.place));
     }
     if let Some(pods) = pods {
-        pod_capacity(pods, hosts_of(pools, Role::is_node).len());
+        let with_nodes = pools.iter().filter(|pool| pool.is(Role::is_node));
+        pod_capacity(pods, with_nodes.map(PoolKeys::most_machines).sum());
     }
     if let Some(At { value, place }) = services {
         if value.nth(15).is_none() {

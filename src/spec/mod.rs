@@ -1,6 +1,6 @@
 //! From the text of `kbuild.toml` to a [`Cluster`], or to every mistake in it.
 //!
-//! [`reader`] walks TOML and knows no key. `settings`, `images`, `pools`, `config` and `recipes`
+//! [`reader`] walks TOML and knows no key. `settings`, `images`, `pools`, `pull`, `config` and `recipes`
 //! each read their tables, and `checks` holds the rules that span tables. Parsing is pure: the files that a spec names
 //! come through [`Files`]. [`Starter`] goes the other way, and writes a first spec.
 
@@ -10,6 +10,7 @@ mod files;
 mod images;
 mod kubernetes;
 mod pools;
+mod pull;
 pub mod reader;
 mod recipes;
 mod settings;
@@ -25,6 +26,7 @@ pub use values::arch;
 
 use crate::cluster::{Cluster, Network};
 use config::{Layer, Layers};
+use pull::PullKeys;
 use reader::Table;
 use recipes::Library;
 use settings::KubernetesKeys;
@@ -60,6 +62,7 @@ fn cluster(spec: &mut Table, library: &Library) -> Option<Cluster> {
     let sources = spec.table("sources", settings::sources);
     let ssh = spec.table("ssh", settings::ssh);
     let cache = spec.table("cache", settings::cache);
+    let pull = spec.table("pull", PullKeys::read);
     let secrets = spec.table("secrets", settings::secrets);
     let ignition = spec.table("ignition", settings::ignition);
     let repositories = images::repositories(spec, files);
@@ -71,8 +74,10 @@ fn cluster(spec: &mut Table, library: &Library) -> Option<Cluster> {
     checks::roles(&pools, &keys);
     checks::ranges(&pools, &keys, &ranges);
     let endpoint = checks::endpoint(&pools, &keys);
+    let pull = pull.finish(cache.url.as_ref(), &pools);
 
-    let pools = pools.into_iter().filter_map(pools::PoolKeys::finish);
+    let nodes = ranges.nodes.as_ref().map(|nodes| nodes.value);
+    let pools = pools.into_iter().filter_map(|pool| pool.finish(nodes));
     let pools = pools.map(|(pool, own)| {
         layers.pools.insert(pool.name.clone(), own);
         (pool.name.clone(), pool)
@@ -80,13 +85,12 @@ fn cluster(spec: &mut Table, library: &Library) -> Option<Cluster> {
     let mut cluster = Cluster {
         name: name?,
         kubernetes: keys.finish(endpoint, &ranges, options),
-        network: Network {
-            nodes: ranges.nodes.map(|nodes| nodes.value),
-        },
+        network: Network { nodes },
         sources,
         repositories: repositories.finish(),
         ssh,
         cache,
+        pull,
         secrets,
         ignition,
         images: images.finish(),

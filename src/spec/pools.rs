@@ -4,18 +4,20 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::config::{Layer, PoolLayers};
 use super::images::{KUBERNETES_RECIPE, Named};
+use super::pull::PullingKeys;
 use super::reader::{At, Field, Place, Table};
 use super::recipes::Library;
 use super::values;
 use crate::cluster::{
-    Config, Host, Image, Invalid, Label, LabelValue, MaxUnavailable, Name, Pool, Role, Span, Ssh,
-    Taint,
+    Cidr, Config, Host, Image, Invalid, Label, LabelValue, MaxUnavailable, Name, Pool, Role, Span,
+    Ssh, Taint,
 };
 
 /// As much of a pool as was valid, so that the checks across pools can still run.
 pub struct PoolKeys<'d> {
     pub role: Option<At<'d, Role>>,
     pub hosts: Vec<HostKeys<'d>>,
+    pub pulling: Option<PullingKeys<'d>>,
     name: Option<Name>,
     image: Option<Name>,
     labels: BTreeMap<Label, LabelValue>,
@@ -37,8 +39,14 @@ impl PoolKeys<'_> {
         self.role.as_ref().is_some_and(|role| test(role.value))
     }
 
+    /// How many machines it may come to have.
+    pub fn most_machines(&self) -> usize {
+        let count = self.pulling.as_ref().and_then(|pulling| pulling.count);
+        count.map_or(self.hosts.len(), |count| count.max as usize)
+    }
+
     /// The pool, with its config still to be merged from the layers.
-    pub fn finish(self) -> Option<(Pool, PoolLayers)> {
+    pub fn finish(self, nodes: Option<Cidr>) -> Option<(Pool, PoolLayers)> {
         let mut layers = PoolLayers {
             pool: self.layer,
             hosts: BTreeMap::new(),
@@ -55,6 +63,7 @@ impl PoolKeys<'_> {
             role: self.role?.value,
             image: self.image,
             hosts,
+            pulling: self.pulling.and_then(|keys| keys.finish(nodes)),
             labels: self.labels,
             taints: self.taints,
             max_unavailable: self.max_unavailable,
@@ -88,6 +97,7 @@ pub fn pools<'d>(
                     .iter()
                     .map(|field| host(field, ssh, library))
                     .collect(),
+                pulling: PullingKeys::read(table, known_role),
                 labels: table.map("labels", Field::read),
                 taints: taints(table.or_default("taints")),
                 max_unavailable: table.or_default("max_unavailable"),

@@ -3,11 +3,13 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 
+use kbuild_cache::keys::PublicKey;
+
 use super::reader::{At, Field, Place, Table};
 use super::values;
 use crate::cluster::{
-    Account, Address, Arch, Cache, Cidr, DnsName, Endpoint, Ignition, Kubernetes, KubernetesSource,
-    KubernetesVersion, Name, Secrets, Sources, Ssh,
+    Account, Address, Arch, Cache, CacheKey, Cidr, DnsName, Endpoint, Ignition, Kubernetes,
+    KubernetesSource, KubernetesVersion, Name, Secrets, Sources, Ssh,
 };
 use crate::kubernetes::Options;
 
@@ -62,6 +64,8 @@ impl<'d> KubernetesKeys<'d> {
 
 /// `pods` and `services` have defaults, so they are absent only if they were refused.
 pub struct Ranges<'d> {
+    /// True even if the value was refused.
+    pub has_nodes: bool,
     pub nodes: Option<At<'d, Cidr>>,
     pub pods: Option<At<'d, Cidr>>,
     pub services: Option<At<'d, Cidr>>,
@@ -72,6 +76,7 @@ pub const DEFAULT_SERVICES: &str = "10.96.0.0/12";
 
 pub fn ranges<'d>(network: &mut Table<'d>) -> Ranges<'d> {
     Ranges {
+        has_nodes: network.has("nodes"),
         nodes: network.optional("nodes"),
         pods: network.or_parse("pods", DEFAULT_PODS),
         services: network.or_parse("services", DEFAULT_SERVICES),
@@ -129,9 +134,18 @@ pub fn ssh(table: &mut Table) -> Ssh {
 }
 
 pub fn cache(table: &mut Table) -> Cache {
+    let url = table.optional("url");
+    let keys: Vec<At<CacheKey>> = table.or_default("trusted_keys");
+    // Only a warning, since any word used to be accepted here.
+    for key in (keys.iter()).filter(|key| key.value.parse::<PublicKey>().is_err()) {
+        key.place.warn(
+            "this is not a signing key's public half, so it vouches for nothing",
+            "paste the \"kbuild-ed25519:…\" line that `kbuild cache keygen` printed",
+        );
+    }
     Cache {
-        url: table.optional("url"),
-        trusted_keys: without_repeats(table.or_default("trusted_keys")),
+        url,
+        trusted_keys: without_repeats(keys.into_iter().map(|key| key.value).collect()),
     }
 }
 

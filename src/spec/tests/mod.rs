@@ -2,6 +2,7 @@
 
 mod accepted;
 mod layers;
+mod pulling;
 mod recipes;
 mod refused;
 

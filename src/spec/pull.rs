@@ -1,0 +1,203 @@
+//! `[pull]`, and the keys that make a pool pull.
+
+use std::path::Path;
+
+use super::pools::PoolKeys;
+use super::reader::{At, Field, FromField, Place, Table};
+use super::settings::{Ranges, without_repeats};
+use crate::cluster::{
+    CacheUrl, Cidr, Count, Invalid, NamePattern, Pull, Pulling, Region, Role, SecretName, Span,
+    StoreEndpoint,
+};
+
+const MOST_NODES: u32 = 100_000;
+
+pub struct PullKeys<'d> {
+    place: Place<'d>,
+    has_url: bool,
+    url: Option<At<'d, CacheUrl>>,
+    endpoint: Option<At<'d, StoreEndpoint>>,
+    region: Option<Region>,
+    interval: Span,
+}
+
+impl<'d> PullKeys<'d> {
+    pub fn read(table: &mut Table<'d>) -> Self {
+        Self {
+            place: table.place.clone(),
+            has_url: table.has("url"),
+            url: table.optional("url"),
+            endpoint: table.optional("endpoint"),
+            region: table.optional("region"),
+            interval: table.or("interval", Span::seconds(60)),
+        }
+    }
+
+    /// Nothing, unless the table is there or a pool pulls.
+    pub fn finish(self, cache: Option<&CacheUrl>, pools: &[PoolKeys<'d>]) -> Option<Pull> {
+        let first_pool = pools.iter().find_map(|pool| pool.pulling.as_ref());
+        let needed_at = if self.place.is_default() {
+            &first_pool?.place
+        } else {
+            &self.place
+        };
+        let url = if self.has_url {
+            let At { value, place } = self.url?;
+            if let Some(cause) = unfit(&value, first_pool.is_some()) {
+                let remedy = "give an s3://, gs:// or az:// URL, or a shared folder's whole path";
+                place.refuse(cause, remedy);
+            }
+            value
+        } else {
+            let cause = match cache {
+                Some(url) => unfit(url, first_pool.is_some())
+                    .map(|cause| format!("`cache.url` cannot serve pull mode: {cause}")),
+                None => Some("pull mode needs a store, and the spec names none".to_owned()),
+            };
+            if let Some(cause) = cause {
+                let invalid = Invalid::new(cause, "add `url = \"s3://BUCKET\"` under `[pull]`");
+                needed_at.refuse_for_want_of("pull.url", invalid);
+            }
+            cache?.clone()
+        };
+        if let Some(endpoint) = self.endpoint.as_ref().filter(|_| !url.contains("://")) {
+            let cause = "a folder has no endpoint";
+            (endpoint.place).refuse(cause, "remove it, or make `url` a bucket's");
+        }
+        Some(Pull {
+            url,
+            endpoint: self.endpoint.map(|endpoint| endpoint.value),
+            region: self.region,
+            interval: self.interval,
+        })
+    }
+}
+
+fn unfit(url: &CacheUrl, is_read_by_nodes: bool) -> Option<&'static str> {
+    if url.starts_with("oci://") {
+        Some("a registry has no conditional writes")
+    } else if is_read_by_nodes && !url.contains("://") && Path::new(url.as_str()).is_relative() {
+        Some("nodes cannot find a relative path")
+    } else {
+        None
+    }
+}
+
+pub struct PullingKeys<'d> {
+    /// Of the `count` key.
+    place: Place<'d>,
+    pub count: Option<Count>,
+    names: Option<Vec<NamePattern>>,
+    addresses: Option<Vec<At<'d, Cidr>>>,
+    store_credentials: Option<SecretName>,
+}
+
+impl<'d> PullingKeys<'d> {
+    /// Nothing, unless the pool has `count`.
+    pub fn read(pool: &mut Table<'d>, role: Option<Role>) -> Option<Self> {
+        let [count, names, addresses, credentials] =
+            ["count", "names", "addresses", "store_credentials"].map(|key| pool.field(key));
+        let Some(count) = count else {
+            for field in [names, addresses, credentials].iter().flatten() {
+                let invalid = Invalid::new(
+                    format!("`{}` is for a pool that pulls", field.name),
+                    "remove it, or put `count = { min = 1, max = 5 }` in place of `hosts`",
+                );
+                let key = format!("{}.count", pool.place.key());
+                field.name_place.refuse_for_want_of(&key, invalid);
+            }
+            return None;
+        };
+        if pool.has("hosts") {
+            let cause = "a pool has either `hosts` or `count`";
+            (count.name_place).refuse(cause, "give the listed hosts a pool of their own");
+        } else if let Some(role @ (Role::ControlPlane | Role::Etcd)) = role {
+            let cause = format!("{role} hosts cannot join by themselves");
+            count.name_place.refuse(cause, "list them in `hosts`");
+        }
+        Some(Self {
+            count: count.read(),
+            place: count.name_place,
+            names: names.and_then(filled),
+            addresses: addresses.and_then(filled),
+            store_credentials: credentials.and_then(|field| field.read()),
+        })
+    }
+
+    /// Nodes are admitted by their addresses, so a pool of workers has to say which.
+    pub fn check(&self, role: Option<Role>, ranges: &Ranges) {
+        if role == Some(Role::Worker) && self.addresses.is_none() && !ranges.has_nodes {
+            let invalid = Invalid::new(
+                "nothing says which addresses this pool's nodes may have",
+                "add `addresses = [\"10.0.0.0/16\"]` to the pool, or `nodes` under `[network]`",
+            );
+            self.place.refuse_for_want_of("network.nodes", invalid);
+        }
+        for At { value, place } in self.addresses.iter().flatten() {
+            if let Some(nodes) = &ranges.nodes {
+                if !nodes.value.net().contains(&value.net()) {
+                    let cause = format!("{value} is not inside the node range {}", nodes.value);
+                    place.refuse(cause, format!("narrow it, or widen {}", nodes.place));
+                }
+                continue;
+            }
+            let mut others = ranges.pods.iter().chain(&ranges.services);
+            let shared = others.find(|other| other.value.overlaps(*value));
+            if let Some(other) = shared.filter(|_| role == Some(Role::Worker)) {
+                let cause = format!(
+                    "{value} overlaps {} of `{}`",
+                    other.value,
+                    other.place.key()
+                );
+                place.refuse(cause, "choose ranges that share no address");
+            }
+        }
+    }
+
+    pub fn finish(self, nodes: Option<Cidr>) -> Option<Pulling> {
+        let addresses = match self.addresses {
+            Some(own) => own.into_iter().map(|range| range.value).collect(),
+            None => Vec::from_iter(nodes),
+        };
+        Some(Pulling {
+            count: self.count?,
+            names: without_repeats(self.names.unwrap_or_else(|| vec![NamePattern::any()])),
+            addresses: without_repeats(addresses),
+            store_credentials: self.store_credentials,
+        })
+    }
+}
+
+fn filled<'d, T: FromField<'d>>(field: Field<'d>) -> Option<Vec<T>> {
+    if field.value.as_array().is_some_and(|items| items.is_empty()) {
+        let cause = "the list is empty, so no node would fit";
+        field.place.refuse(cause, "add an item, or remove the key");
+    }
+    Some(field.read().unwrap_or_default())
+}
+
+impl FromField<'_> for Count {
+    fn from_field(field: &Field) -> Option<Self> {
+        if !field.value.is_table() {
+            return field.mismatch("a table", "write `{ min = 1, max = 5 }`");
+        }
+        let (min, max) = field.table(|table| {
+            let mut number = |key, example| node_count(&table.required(key, example)?);
+            (number("min", "1"), number("max", "5"))
+        })?;
+        let (min, max) = min.zip(max)?;
+        if min > max {
+            let cause = format!("`min` is {min}, more than `max`, which is {max}");
+            return field.place.error(Invalid::new(cause, "raise `max`"));
+        }
+        Some(Self { min, max })
+    }
+}
+
+fn node_count(field: &Field) -> Option<u32> {
+    let count = u32::try_from(field.read::<i128>()?).ok();
+    count.filter(|count| *count <= MOST_NODES).or_else(|| {
+        let form = format!("use 0 to {MOST_NODES}");
+        (field.place).error(Invalid::not(field.as_written(), "a number of nodes", form))
+    })
+}
