@@ -11,6 +11,7 @@ pub mod config;
 mod engine;
 pub mod kubernetes;
 pub mod protocol;
+pub mod pull;
 mod report;
 mod versioned;
 

@@ -1,0 +1,24 @@
+//! Nodes that fetch their config from an object store, and the formats that both sides share.
+//!
+//! Trust runs one way. User data holds the root key's public half; the root key signs a
+//! [`Voucher`] for a deploy key; that signs a pool's [`Pointer`]; and the pointer names a
+//! [`Release`] by its hash, which names layers and sealed secrets by theirs. Nodes answer with a
+//! [`NodeStatus`]. [`Layout`] says where each of them lies.
+
+mod layout;
+mod pointer;
+mod pool_key;
+mod release;
+mod settings;
+mod signed;
+mod status;
+
+pub use layout::{Layout, is_node_name};
+pub use pointer::{Pointer, Voucher};
+pub use pool_key::PoolKey;
+pub use release::{Release, SealedSecret};
+pub use settings::{POOL_KEY_PATH, SETTINGS_PATH, STORE_ENVIRONMENT_PATH, Settings};
+pub use status::{FailedRelease, HEARTBEAT, NodeStatus};
+
+#[cfg(test)]
+mod tests;

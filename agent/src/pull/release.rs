@@ -1,0 +1,51 @@
+//! All that a pool's nodes need for one generation, by hash.
+
+use anyhow::Result;
+use kbuild_store::Digest;
+use serde::{Deserialize, Serialize};
+
+use super::signed;
+use crate::config::SecretRef;
+use crate::{Origin, versioned};
+
+/// Named by the hash of its bytes. Readers ignore keys that they do not know.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Release {
+    /// The pool's layer.
+    pub config: Digest,
+    /// The layer that joins a node to the cluster. It stands where a listed host's own does.
+    pub host_config: Option<Digest>,
+    pub secrets: Vec<SealedSecret>,
+    /// JSON from which a later plan tells causes. Nodes do not fetch it.
+    pub inputs: Option<Digest>,
+    pub origin: Origin,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct SealedSecret {
+    pub secret: SecretRef,
+    /// What [`super::PoolKey::seal`] gave.
+    pub object: Digest,
+}
+
+impl Release {
+    pub const MAX_BYTES: u64 = 16 << 20;
+
+    pub fn to_bytes(&self) -> Result<Vec<u8>> {
+        signed::with_version("the release", self, Self::MAX_BYTES)
+    }
+
+    pub fn parse(bytes: &[u8]) -> Result<Self> {
+        versioned::parse("the release", bytes, signed::VERSION)
+    }
+
+    pub fn layers(&self) -> (Digest, Option<Digest>) {
+        (self.config, self.host_config)
+    }
+
+    /// Every object that must be in the store while a pointer names this release.
+    pub fn objects(&self) -> impl Iterator<Item = Digest> {
+        let named = [Some(self.config), self.host_config, self.inputs];
+        (named.into_iter().flatten()).chain(self.secrets.iter().map(|sealed| sealed.object))
+    }
+}
