@@ -16,6 +16,7 @@ pub mod lock;
 pub mod node;
 pub mod pki;
 pub mod plan;
+pub mod pull;
 pub mod recipe;
 pub mod remote;
 pub mod secrets;

@@ -38,6 +38,16 @@ impl Artifact<'_> {
         matches!(self.source, Source::Image(_) | Source::Config(..))
     }
 
+    /// The pool, if this is the user data of one that pulls, which holds its key.
+    pub fn pulling_pool(&self) -> Option<&Pool> {
+        match self.source {
+            Source::CloudInit(pool, _) | Source::Ignition(pool, _) => {
+                pool.pulling.as_ref().map(|_| pool)
+            }
+            _ => None,
+        }
+    }
+
     /// A host's own config or user data matches only from `KIND/POOL/` on, as a pool may have thousands.
     fn matches(&self, prefix: &str) -> bool {
         let Some(rest) = self.name.strip_prefix(prefix) else {
@@ -68,7 +78,7 @@ impl<'a> Catalogue<'a> {
             }
         }
         let certificates = pki::wanted(cluster)?;
-        for Wanted { name, .. } in certificates.iter().filter(|one| one.kind != pki::Kind::Key) {
+        for Wanted { name, .. } in certificates.iter().filter(|one| one.kind.is_artifact()) {
             add(name.to_string(), Source::Certificate(name.clone()));
         }
         artifacts.sort_by(|a, b| a.name.cmp(&b.name));

@@ -3,8 +3,10 @@
 //! No artifact holds a secret. Images are named here, but built by [`crate::image`].
 
 mod catalogue;
+mod pull_files;
 mod render;
 mod user_data;
 
 pub use catalogue::{Artifact, Catalogue, NoMatch, Source};
+pub use pull_files::Values;
 pub use render::{Kept, Rendered, keep};

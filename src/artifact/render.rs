@@ -2,16 +2,18 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 use kbuild_store::{Blob, Graph, Progress, map_in_order};
 use time::OffsetDateTime;
 
+use super::pull_files::{self, Values};
 use super::user_data::UserData;
 use super::{Artifact, Catalogue, Source};
 use crate::cluster::Config;
 use crate::node::{self, Layer};
 use crate::pki::{self, Difference, Kind};
-use crate::secrets::{Access, Name, Secrets};
+use crate::pull::keys;
+use crate::secrets::{Access, Editor, Name, Secrets};
 
 /// Certificates issued together expire together, and there may be thousands.
 const MOST_WARNINGS: usize = 5;
@@ -42,6 +44,13 @@ impl Catalogue<'_> {
         let cluster = self.cluster;
         let (mut asked, mut pools) = (BTreeSet::new(), BTreeMap::new());
         let mut has_identity = false;
+        let pulling = selected.iter().filter_map(|one| one.pulling_pool());
+        let pull_keys = pulling.flat_map(|pool| {
+            let own = keys::pool_key_name(&pool.name);
+            [keys::root_name(), keys::deploy_name(), own]
+        });
+        let pull_keys = Vec::from_iter(pull_keys);
+        asked.extend(&pull_keys);
         for one in selected {
             match &one.source {
                 Source::Certificate(name) => _ = asked.insert(name),
@@ -74,7 +83,8 @@ impl Catalogue<'_> {
             anyhow::Ok((&pool.name, node::pool_layer(cluster, pool, &secrets)?))
         })?;
         let layers = BTreeMap::from_iter(layers);
-        let rendered = map_in_order(selected, |&Artifact { name, source }| {
+        let rendered = map_in_order(selected, |&artifact| {
+            let Artifact { name, source } = artifact;
             let mut unset = Vec::new();
             let bytes = match source {
                 Source::Config(pool, host) => {
@@ -86,11 +96,10 @@ impl Catalogue<'_> {
                     unset = layer.unset;
                     layer.tarball
                 }
-                Source::CloudInit(pool, host) => {
-                    UserData::new(cluster, pool, *host).cloud_init()?
-                }
-                Source::Ignition(pool, host) => {
-                    UserData::new(cluster, pool, *host).ignition(cluster.ignition.version)?
+                Source::CloudInit(pool, _) | Source::Ignition(pool, _) => {
+                    unset.extend(pull_files::credentials_of(pool));
+                    unset.retain(|name| secrets.get(name).is_none());
+                    self.user_data(artifact, Values::Named(&secrets))?
                 }
                 Source::Certificate(name) => secrets.require(name)?.bundle().into_bytes(),
                 Source::Image(_) => return Ok(None),
@@ -98,6 +107,39 @@ impl Catalogue<'_> {
             anyhow::Ok(Some(Rendered { name, bytes, unset }))
         })?;
         Ok(rendered.into_iter().flatten().collect())
+    }
+
+    /// Issues nothing.
+    pub fn user_data(&self, artifact: &Artifact, values: Values) -> Result<Vec<u8>> {
+        let cluster = self.cluster;
+        let data = |pool, host| {
+            anyhow::Ok(UserData::new(
+                cluster,
+                pool,
+                host,
+                pull_files::of(cluster, pool, values)?,
+            ))
+        };
+        match artifact.source {
+            Source::CloudInit(pool, host) => data(pool, host)?.cloud_init(),
+            Source::Ignition(pool, host) => data(pool, host)?.ignition(cluster.ignition.version),
+            _ => bail!("{} is not user data", artifact.name),
+        }
+    }
+
+    /// User data as a machine needs it: with its secrets, so never for the store or a log.
+    pub fn reveal(
+        &self,
+        artifact: &Artifact,
+        access: Access,
+        now: OffsetDateTime,
+        progress: &dyn Progress,
+    ) -> Result<Vec<u8>> {
+        let rendered = self.render(&[artifact], access, now, progress)?;
+        if artifact.pulling_pool().is_none() {
+            return Ok(rendered.into_iter().flat_map(|one| one.bytes).collect());
+        }
+        self.user_data(artifact, Values::Revealed(&Editor::open(access, progress)?))
     }
 
     /// The secrets with `asked` issued. If anything has to be written, all that is due is issued

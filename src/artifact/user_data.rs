@@ -1,4 +1,4 @@
-//! What a machine is told at its first boot: who it is, and who may log in.
+//! What a machine is told at its first boot: who it is, who may log in, and where it pulls from.
 //!
 //! No config goes here. In most clouds new user data means a new machine, so these bytes must stay
 //! the same when config changes, and from one kbuild to the next.
@@ -17,6 +17,12 @@ const IDENTITY_PATH: &str = "/etc/kbuild/identity.json";
 const IDENTITY_FORMAT: u32 = 1;
 const SUDO_RULE: &str = "ALL=(ALL) NOPASSWD:ALL";
 
+pub(super) struct File {
+    pub path: &'static str,
+    pub mode: u32,
+    pub text: String,
+}
+
 pub(super) struct UserData<'a> {
     cluster: &'a str,
     pool: &'a str,
@@ -24,10 +30,16 @@ pub(super) struct UserData<'a> {
     user: &'a str,
     /// Sorted and without repeats, which Ignition refuses.
     keys: BTreeSet<&'a str>,
+    more_files: Vec<File>,
 }
 
 impl<'a> UserData<'a> {
-    pub fn new(cluster: &'a Cluster, pool: &'a Pool, host: Option<&'a Host>) -> Self {
+    pub fn new(
+        cluster: &'a Cluster,
+        pool: &'a Pool,
+        host: Option<&'a Host>,
+        more_files: Vec<File>,
+    ) -> Self {
         let keys = cluster.ssh.authorized_keys.iter();
         Self {
             cluster: &cluster.name,
@@ -35,6 +47,7 @@ impl<'a> UserData<'a> {
             host: host.map(|host| host.name.as_str()),
             user: &cluster.ssh.user,
             keys: keys.map(|key| key.as_str()).collect(),
+            more_files,
         }
     }
 
@@ -56,8 +69,13 @@ impl<'a> UserData<'a> {
         }
         lines.push(format!("write_files:\n  - path: {}", quoted(IDENTITY_PATH)));
         lines.push("    permissions: \"0644\"".into());
-        lines.push(format!("    content: {}\n", quoted(&self.identity()?)));
-        Ok(lines.join("\n").into_bytes())
+        lines.push(format!("    content: {}", quoted(&self.identity()?)));
+        for File { path, mode, text } in &self.more_files {
+            lines.push(format!("  - path: {}", quoted(path)));
+            lines.push(format!("    permissions: \"{mode:04o}\""));
+            lines.push(format!("    content: {}", quoted(text)));
+        }
+        Ok((lines.join("\n") + "\n").into_bytes())
     }
 
     pub fn ignition(&self, version: IgnitionVersion) -> Result<Vec<u8>> {
@@ -66,6 +84,8 @@ impl<'a> UserData<'a> {
             user["sshAuthorizedKeys"] = json!(self.keys);
         }
         let mut files = vec![ignition_file(IDENTITY_PATH, 0o644, &self.identity()?)];
+        let more = self.more_files.iter();
+        files.extend(more.map(|file| ignition_file(file.path, file.mode, &file.text)));
         if let Some(host) = self.host {
             files.push(ignition_file("/etc/hostname", 0o644, &format!("{host}\n")));
         }
@@ -142,6 +162,7 @@ mod tests {
             host: Some("010"),
             user: "ops",
             keys: ["ssh-ed25519 AAAA \"é\u{2028}🔑"].into(),
+            more_files: Vec::new(),
         };
         let expected = r#"#cloud-config
 hostname: "010"

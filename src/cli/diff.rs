@@ -8,12 +8,11 @@ use kbuild_agent::config::MAX_TARBALL_BYTES;
 use kbuild_images::listing::{self, Listing};
 use kbuild_store::{Digest, Graph};
 use serde_json::json;
-use time::OffsetDateTime;
 
 use super::build::wrong_call;
 use super::project::Project;
 use super::{Context, Exit, images, output};
-use crate::artifact::{Artifact, Catalogue, Source};
+use crate::artifact::{Artifact, Catalogue, Source, Values};
 use crate::cluster::Cluster;
 use crate::diff::{self, Content};
 use crate::secrets::Secrets;
@@ -130,7 +129,7 @@ impl Finder<'_> {
             });
         }
         let secrets = Secrets::read(project.access().dir, &cluster.name)?;
-        self.small(project, cluster, &catalogue, artifact, &secrets)
+        small(cluster, &catalogue, artifact, &secrets)
     }
 
     fn in_commit(
@@ -151,7 +150,7 @@ impl Finder<'_> {
         let artifact =
             artifact.map_err(|error| Exit::WrongCall(format!("in {reference}, {error}")))?;
         let Source::Image(image) = artifact.source else {
-            return self.small(project, cluster, &catalogue, artifact, &then.secrets);
+            return small(cluster, &catalogue, artifact, &then.secrets);
         };
         let (graph, dir) = (&self.graph, &project.dir);
         let lock = then.lock.unwrap_or_default();
@@ -173,42 +172,35 @@ impl Finder<'_> {
         });
         built.with_context(|| format!("cannot build {name} as it is in {reference}"))
     }
+}
 
-    /// Unlike `build`, this issues nothing, so it needs no key.
-    fn small(
-        &self,
-        project: &Project,
-        cluster: &Cluster,
-        catalogue: &Catalogue,
-        artifact: &Artifact,
-        secrets: &Secrets,
-    ) -> Result<(Digest, Content)> {
-        let name = &artifact.name;
-        let bytes = match &artifact.source {
-            Source::Config(pool, host) => {
-                let below = node::pool_layer(cluster, pool, secrets)?;
-                match host {
-                    Some(host) => node::host_layer(cluster, pool, host, &below, secrets)?.tarball,
-                    None => below.tarball,
-                }
+/// Unlike `build`, this issues nothing, so it needs no key.
+fn small(
+    cluster: &Cluster,
+    catalogue: &Catalogue,
+    artifact: &Artifact,
+    secrets: &Secrets,
+) -> Result<(Digest, Content)> {
+    let name = &artifact.name;
+    let bytes = match &artifact.source {
+        Source::Config(pool, host) => {
+            let below = node::pool_layer(cluster, pool, secrets)?;
+            match host {
+                Some(host) => node::host_layer(cluster, pool, host, &below, secrets)?.tarball,
+                None => below.tarball,
             }
-            Source::Certificate(secret) => {
-                let unissued =
-                    || format!("{name} is not issued yet; `kbuild build cert/` does that");
-                secrets
-                    .get(secret)
-                    .with_context(unissued)?
-                    .bundle()
-                    .into_bytes()
-            }
-            _ => {
-                let (now, progress) = (OffsetDateTime::now_utc(), self.context.progress());
-                let rendered = catalogue.render(&[artifact], project.access(), now, progress)?;
-                rendered.into_iter().flat_map(|one| one.bytes).collect()
-            }
-        };
-        recognise(name, bytes)
-    }
+        }
+        Source::Certificate(secret) => {
+            let unissued = || format!("{name} is not issued yet; `kbuild build cert/` does that");
+            secrets
+                .get(secret)
+                .with_context(unissued)?
+                .bundle()
+                .into_bytes()
+        }
+        _ => catalogue.user_data(artifact, Values::Named(secrets))?,
+    };
+    recognise(name, bytes)
 }
 
 fn read_file(path: &Path) -> Result<(Digest, Content)> {

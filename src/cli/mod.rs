@@ -14,6 +14,7 @@ mod plan;
 mod progress;
 mod project;
 mod reapply;
+mod render;
 mod rollback;
 mod rollout;
 mod secret;
@@ -63,6 +64,7 @@ enum Command {
     Tunnel(tunnel::Args),
     Kubeconfig(kubeconfig::Args),
     Secret(secret::Args),
+    Render(render::Args),
     Try(trial::Args),
 }
 
@@ -88,6 +90,7 @@ impl Command {
             Self::Tunnel(args) => tunnel::run(context, args),
             Self::Kubeconfig(args) => kubeconfig::run(context, args),
             Self::Secret(args) => secret::run(context, args),
+            Self::Render(args) => render::run(context, args),
             Self::Try(args) => trial::run(context, args),
         }
     }

@@ -24,10 +24,21 @@ pub struct Args {
     /// Exit with status 3 if there are changes
     #[arg(long)]
     exit_code: bool,
+    /// How to print it
+    #[arg(long, value_enum, default_value_t)]
+    format: Format,
     #[command(flatten)]
     selection: Selection,
     #[command(flatten)]
     reach: Reach,
+}
+
+#[derive(Clone, Copy, Default, PartialEq, clap::ValueEnum)]
+enum Format {
+    #[default]
+    Text,
+    /// For a comment on a pull request
+    Markdown,
 }
 
 #[derive(clap::Args, Default)]
@@ -65,6 +76,9 @@ fn wrong_call(error: impl ToString) -> Exit {
 }
 
 pub fn run(context: &Context, args: &Args) -> Result<()> {
+    if context.globals.json && args.format == Format::Markdown {
+        return Err(wrong_call("give either --json or --format markdown").into());
+    }
     let project = Project::load(context)?;
     let (plan, saved) = match &args.against {
         Some(reference) => (against_commit(&project, reference, args)?, Ok(())),
@@ -80,7 +94,14 @@ pub fn run(context: &Context, args: &Args) -> Result<()> {
         }
     };
     let verdict = (args.exit_code && plan.has_changes()).then_some(Exit::Changes);
-    let finished = finish(context, &plan, "to change", verdict);
+    let finished = match args.format {
+        Format::Text => finish(context, &plan, "to change", verdict),
+        Format::Markdown => {
+            let (name, is_full) = (&project.cluster.name, context.globals.verbose > 0);
+            let text = plan.markdown(name, &grouped(errors(&plan)), is_full);
+            conclude(&plan, output::line(&text), verdict)
+        }
+    };
     saved.and(finished)
 }
 
@@ -129,11 +150,18 @@ pub fn finish(context: &Context, plan: &Plan, changed: &str, verdict: Option<Exi
         true => output::json(plan),
         false => output::line(&describe(context, plan, changed)),
     };
+    conclude(plan, printed, verdict)
+}
+
+fn errors(plan: &Plan) -> impl Iterator<Item = (&str, &str)> {
+    (plan.hosts.iter()).filter_map(|host| Some((&*host.name, host.error.as_deref()?)))
+}
+
+fn conclude(plan: &Plan, printed: Result<()>, verdict: Option<Exit>) -> Result<()> {
     for warning in &plan.warnings {
         output::warning(&printable(warning));
     }
-    let errors = plan.hosts.iter();
-    let failure = report(errors.filter_map(|host| Some((&*host.name, host.error.as_deref()?))));
+    let failure = report(errors(plan));
     // A reader that has gone must not turn a failure into success.
     (failure.or(verdict)).map_or(printed, |exit| Err(exit.into()))
 }

@@ -94,9 +94,12 @@ fn set(context: &Context, project: &Project, short: &SecretName, value: Secret) 
         let version = &secrets.require(&name)?.current().version;
         return output::json(&json!({ "name": short, "version": version, "changed": changed }));
     }
+    let mut pulling = project.cluster.pulling_pools();
+    let is_in_user_data = pulling.any(|(_, own)| own.store_credentials.as_ref() == Some(short));
     output::line(
         &match (changed, uses(&project.cluster).contains_key(short.as_str())) {
             (false, _) => format!("{short} already has that value"),
+            _ if is_in_user_data => format!("set {short}; machines get it in new user data"),
             (true, true) => {
                 format!("set {short}; `kbuild reapply` sends it to the hosts that use it")
             }
@@ -153,7 +156,7 @@ fn remove(context: &Context, project: &Project, short: &SecretName) -> Result<()
 }
 
 /// The spec keys that refer to each secret.
-fn uses(cluster: &Cluster) -> BTreeMap<&str, BTreeSet<&str>> {
+fn uses(cluster: &Cluster) -> BTreeMap<&str, BTreeSet<String>> {
     let of_hosts = cluster
         .hosts()
         .filter_map(|(_, host)| host.config.as_deref());
@@ -167,7 +170,13 @@ fn uses(cluster: &Cluster) -> BTreeMap<&str, BTreeSet<&str>> {
         if let Some(name) = name.for_user() {
             uses.entry(name)
                 .or_default()
-                .insert(entry.origin.key.as_str());
+                .insert(entry.origin.key.to_string());
+        }
+    }
+    for (pool, pulling) in cluster.pulling_pools() {
+        if let Some(name) = &pulling.store_credentials {
+            let key = format!("pools.{}.store_credentials", pool.name);
+            uses.entry(name.as_str()).or_default().insert(key);
         }
     }
     uses

@@ -4,6 +4,7 @@ use std::io::{self, BufRead, BufReader, IsTerminal};
 use std::path::Path;
 
 use anyhow::Result;
+use time::OffsetDateTime;
 
 use super::build::{render, wrong_call};
 use super::project::Project;
@@ -19,6 +20,9 @@ pub struct Args {
     /// For config/POOL or config/POOL/HOST, say which layer set each value, and what it overrode
     #[arg(long)]
     explain: bool,
+    /// Print user data that holds a pool's key
+    #[arg(long, conflicts_with = "explain")]
+    reveal: bool,
 }
 
 pub fn run(context: &Context, args: &Args) -> Result<()> {
@@ -31,6 +35,15 @@ pub fn run(context: &Context, args: &Args) -> Result<()> {
             return Err(Exit::WrongCall(message.to_owned()).into());
         };
         return explain(context, &node::explain(&project.cluster, pool, host)?);
+    }
+    if artifact.pulling_pool().is_some() {
+        if !args.reveal {
+            let name = &artifact.name;
+            let message = format!("{name} holds its pool's key; to print it, add --reveal");
+            return Err(Exit::WrongCall(message).into());
+        }
+        let (access, now) = (project.access(), OffsetDateTime::now_utc());
+        return output::bytes(&catalogue.reveal(artifact, access, now, context.progress())?);
     }
     if artifact.is_binary() && io::stdout().is_terminal() {
         let name = &artifact.name;

@@ -10,6 +10,7 @@ use x509_parser::prelude::X509Certificate;
 
 use super::{Claims, Kind, Wanted};
 use crate::cluster::Address;
+use crate::pull::keys;
 use crate::secrets::{Name, Secrets};
 
 const LEAF_NOTICE: Duration = Duration::days(30);
@@ -80,7 +81,14 @@ fn reason(wanted: &Wanted, secrets: &Secrets, now: OffsetDateTime) -> Result<Opt
         return Ok(Some(Reason::Missing));
     }
     match &wanted.kind {
-        Kind::KeyPair | Kind::Key => Ok(None),
+        Kind::KeyPair | Kind::Key | Kind::RootKey | Kind::PoolKey | Kind::JoinToken => Ok(None),
+        Kind::DeployKey => {
+            let issued = keys::root(secrets)?.zip(keys::voucher(secrets)?);
+            let is_ours = issued.is_some_and(|(root, voucher)| {
+                voucher.is_by(root) && secrets.cluster() == Some(&voucher.cluster)
+            });
+            Ok((!is_ours).then_some(Reason::OtherCa))
+        }
         Kind::Ca { .. } => inspect(secrets, &wanted.name, |ca| Ok(expiry(ca, now, CA_NOTICE))),
         Kind::Leaf { ca, .. } if secrets.get(ca).is_none() => Ok(Some(Reason::OtherCa)),
         Kind::Leaf { ca, claims } => inspect(secrets, &wanted.name, |leaf| {

@@ -21,6 +21,7 @@ pub use compare::{Difference, Reason, compare};
 pub use issue::Signer;
 pub use wanted::{ENCRYPTION_KEY, ETCD_CLIENT_CA, wanted};
 
+use crate::pull::keys;
 use crate::secrets::{Access, Editor, Name, Secret, Secrets};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -41,6 +42,22 @@ pub enum Kind {
         ca: Name,
         claims: Claims,
     },
+    /// This and those below are [pull mode's](crate::pull::keys).
+    RootKey,
+    DeployKey,
+    PoolKey,
+    JoinToken,
+}
+
+impl Kind {
+    pub fn is_artifact(&self) -> bool {
+        matches!(self, Self::Ca { .. } | Self::KeyPair | Self::Leaf { .. })
+    }
+
+    /// The others are renewed by deleting their files.
+    fn is_irreplaceable(&self) -> bool {
+        !matches!(self, Self::Leaf { .. } | Self::DeployKey | Self::JoinToken)
+    }
 }
 
 /// Issues whatever [`Reason::calls_for_issuing`], and follows a change of recipients.
@@ -55,7 +72,7 @@ pub fn issue(
     due.retain(|difference| difference.reason.calls_for_issuing());
 
     // Keys made here are used as they are, since this user need not be a recipient.
-    let mut made = BTreeMap::new();
+    let mut made = BTreeMap::<_, Secret>::new();
     let mut leaves = Vec::new();
     for Difference { wanted, reason } in &due {
         let name = &wanted.name;
@@ -63,6 +80,17 @@ pub fn issue(
             Kind::Ca { common_name } => issue::ca(name, common_name, now)?,
             Kind::KeyPair => issue::key_pair(name)?,
             Kind::Key => issue::key(name)?,
+            Kind::RootKey => keys::new_root()?,
+            Kind::DeployKey => {
+                let root = match made.get(&keys::root_name()) {
+                    Some(key) => Secret::new(key.expose()),
+                    None => editor.reveal(&keys::root_name())?,
+                };
+                let now = (now.unix_timestamp_nanos() / 1_000_000).try_into()?;
+                keys::new_deploy_key(editor.secrets(), &root, access.cluster, now)?
+            }
+            Kind::PoolKey => keys::new_pool_key(name)?,
+            Kind::JoinToken => keys::new_join_token(name)?,
             Kind::Leaf { ca, claims } => {
                 leaves.push((name, ca, claims, reason));
                 continue;
@@ -72,7 +100,7 @@ pub fn issue(
         editor.put(root)?;
     }
     let roots = wanted.iter();
-    let roots = roots.filter(|wanted| !matches!(wanted.kind, Kind::Leaf { .. }));
+    let roots = roots.filter(|wanted| wanted.kind.is_irreplaceable());
     editor.mark_irreplaceable(&Vec::from_iter(roots.map(|root| root.name.clone())))?;
 
     let mut signers = BTreeMap::new();

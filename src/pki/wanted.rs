@@ -7,6 +7,7 @@ use anyhow::Result;
 
 use super::{Claims, Kind, Usage, Wanted};
 use crate::cluster::{Address, Cluster, Host, Kubernetes, Role};
+use crate::pull::keys;
 
 /// What Secrets are encrypted with in etcd.
 pub const ENCRYPTION_KEY: &str = "key/encryption";
@@ -35,8 +36,27 @@ const CLIENTS: [(&str, &str, &str, Option<&str>); 7] = [
     ("front-proxy-client", PROXY_CA, "front-proxy-client", None),
 ];
 
-/// Nothing, unless a pool has a Kubernetes role.
+/// Nothing, unless a pool pulls or has a Kubernetes role.
 pub fn wanted(cluster: &Cluster) -> Result<Vec<Wanted>> {
+    Ok([for_kubernetes(cluster)?, for_pulling(cluster)].concat())
+}
+
+fn for_pulling(cluster: &Cluster) -> Vec<Wanted> {
+    let mut all = Vec::new();
+    for (pool, _) in cluster.pulling_pools() {
+        if all.is_empty() {
+            all.push((keys::root_name(), Kind::RootKey));
+            all.push((keys::deploy_name(), Kind::DeployKey));
+        }
+        all.push((keys::pool_key_name(&pool.name), Kind::PoolKey));
+        if pool.has_nodes() {
+            all.push((keys::join_token(pool), Kind::JoinToken));
+        }
+    }
+    Vec::from_iter(all.into_iter().map(|(name, kind)| Wanted { name, kind }))
+}
+
+fn for_kubernetes(cluster: &Cluster) -> Result<Vec<Wanted>> {
     let roles = BTreeSet::from_iter(cluster.pools.values().map(|pool| pool.role));
     let has_members = roles.iter().any(|role| role.is_kubernetes());
     let Some(kubernetes) = cluster.kubernetes.as_ref().filter(|_| has_members) else {

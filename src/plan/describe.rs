@@ -70,7 +70,7 @@ impl Plan {
         }
     }
 
-    fn summary(&self, changed: &str) -> String {
+    pub(super) fn summary(&self, changed: &str) -> String {
         let mut counts = [changed, "up to date", "failed", "not reached"].map(|label| (label, 0));
         for host in &self.hosts {
             let (_, count) = match (host.action, &host.error) {

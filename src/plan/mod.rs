@@ -11,6 +11,7 @@ mod diff;
 mod file;
 mod goal;
 mod judge;
+mod markdown;
 mod nodes;
 pub mod rollout;
 mod selection;

@@ -94,6 +94,11 @@ impl Secrets {
         Ok(secrets)
     }
 
+    /// Whose they are, unless the folder is new.
+    pub fn cluster(&self) -> Option<&str> {
+        Some(&self.index.as_ref()?.cluster)
+    }
+
     pub fn get(&self, name: &Name) -> Option<&Entry> {
         self.entries.get(name)
     }

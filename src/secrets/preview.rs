@@ -3,6 +3,12 @@
 use super::format::FORMAT;
 use super::{Entry, Generation, Name, Secrets, Version};
 
+impl Entry {
+    pub fn is_placeholder(&self) -> bool {
+        self.current == Version::placeholder()
+    }
+}
+
 impl Secrets {
     /// A copy in which each of `names` is a placeholder: the same every time, and with no value.
     pub fn with_placeholders<'a>(&self, names: impl IntoIterator<Item = &'a Name>) -> Self {

@@ -42,6 +42,11 @@ impl Name {
         Self(format!("{USER}{name}"))
     }
 
+    /// Each of `parts` is a DNS label.
+    pub(crate) fn of_parts(parts: &[&str]) -> Self {
+        Self(parts.join("/"))
+    }
+
     /// What `kbuild secret` calls it, if it is not one that kbuild makes.
     pub fn for_user(&self) -> Option<&str> {
         self.0.strip_prefix(USER)

@@ -6,6 +6,7 @@
 mod access;
 mod agent;
 mod artifacts;
+mod autoscaled;
 mod boot;
 mod cluster;
 mod config;

@@ -17,7 +17,9 @@ pub use layout::{Layout, is_node_name};
 pub use pointer::{Pointer, Voucher};
 pub use pool_key::PoolKey;
 pub use release::{Release, SealedSecret};
-pub use settings::{POOL_KEY_PATH, SETTINGS_PATH, STORE_ENVIRONMENT_PATH, Settings};
+pub use settings::{
+    POOL_KEY_PATH, SETTINGS_PATH, STORE_ENVIRONMENT_PATH, Settings, store_environment,
+};
 pub use status::{FailedRelease, HEARTBEAT, NodeStatus};
 
 #[cfg(test)]

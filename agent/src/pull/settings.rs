@@ -39,16 +39,24 @@ impl Settings {
         versioned::parse(SETTINGS_PATH, bytes, signed::VERSION)
     }
 
-    /// The variables by which the store's client learns of `endpoint` and `region`.
     pub fn environment(&self) -> BTreeMap<String, String> {
-        let endpoint = match self.url.split_once("://") {
-            Some(("az", _)) => "AZURE_STORAGE_ENDPOINT",
-            Some(("gs", _)) => "STORAGE_EMULATOR_HOST",
-            _ => "AWS_ENDPOINT_URL_S3",
-        };
-        [(endpoint, &self.endpoint), ("AWS_REGION", &self.region)]
-            .into_iter()
-            .filter_map(|(name, value)| Some((name.to_owned(), value.clone()?)))
-            .collect()
+        store_environment(&self.url, self.endpoint.as_deref(), self.region.as_deref())
     }
+}
+
+/// The variables by which the client of the store at `url` learns of `endpoint` and `region`.
+pub fn store_environment(
+    url: &str,
+    endpoint: Option<&str>,
+    region: Option<&str>,
+) -> BTreeMap<String, String> {
+    let variable = match url.split_once("://") {
+        Some(("az", _)) => "AZURE_STORAGE_ENDPOINT",
+        Some(("gs", _)) => "STORAGE_EMULATOR_HOST",
+        _ => "AWS_ENDPOINT_URL_S3",
+    };
+    [(variable, endpoint), ("AWS_REGION", region)]
+        .into_iter()
+        .filter_map(|(name, value)| Some((name.to_owned(), value?.to_owned())))
+        .collect()
 }

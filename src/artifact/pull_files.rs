@@ -1,0 +1,91 @@
+//! What user data gives a node that pulls: where the store is, whom to trust, and its pool's key.
+//!
+//! The artifact names each secret and its version in place of the value, so its ID needs no key
+//! and still changes exactly when the real bytes do.
+
+use anyhow::{Context, Result, bail};
+use kbuild_agent::pull::{POOL_KEY_PATH, SETTINGS_PATH, STORE_ENVIRONMENT_PATH};
+
+use super::user_data::File;
+use crate::cluster::{Cluster, Pool};
+use crate::pull::{self, keys};
+use crate::secrets::{Editor, Name, Secrets};
+
+#[derive(Clone, Copy)]
+pub enum Values<'a> {
+    Named(&'a Secrets),
+    Revealed(&'a Editor<'a>),
+}
+
+pub(super) fn of(cluster: &Cluster, pool: &Pool, values: Values) -> Result<Vec<File>> {
+    let Some(pull) = cluster.pull.as_ref().filter(|_| pool.pulling.is_some()) else {
+        return Ok(Vec::new());
+    };
+    let secrets = match values {
+        Values::Named(secrets) => secrets,
+        Values::Revealed(editor) => editor.secrets(),
+    };
+    let root = keys::root(secrets)?.context(
+        "the keys of pull mode are not issued yet; `kbuild build cloud-init/` does that",
+    )?;
+    let text = |name: &Name| match (values, secrets.get(name)) {
+        (Values::Named(_), entry) => {
+            let version = entry.map_or("not set", |entry| entry.current().version.as_str());
+            Ok(format!("(secret {name}, version {version})\n"))
+        }
+        (Values::Revealed(editor), _) => match name.for_user() {
+            Some(short) => credentials(editor, name, short),
+            None => Ok(keys::pool_key(editor, &pool.name)?.to_text()),
+        },
+    };
+    let mut files = vec![File {
+        path: POOL_KEY_PATH,
+        mode: 0o600,
+        text: text(&keys::pool_key_name(&pool.name))?,
+    }];
+    if let Some(name) = credentials_of(pool) {
+        files.push(File {
+            path: STORE_ENVIRONMENT_PATH,
+            mode: 0o600,
+            text: text(&name)?,
+        });
+    }
+    // Last, because the agent starts when this one appears.
+    files.push(File {
+        path: SETTINGS_PATH,
+        mode: 0o644,
+        text: pull::settings(pull, root).to_text()?,
+    });
+    Ok(files)
+}
+
+pub(super) fn credentials_of(pool: &Pool) -> Option<Name> {
+    (pool.pulling.as_ref()?.store_credentials.as_ref()).map(Name::of_user)
+}
+
+/// No message repeats the value.
+fn credentials(editor: &Editor, name: &Name, short: &str) -> Result<String> {
+    let remedy = format!("give `kbuild secret set {short}` lines such as AWS_ACCESS_KEY_ID=…");
+    if editor.secrets().get(name).is_none() {
+        bail!("the secret {short} is not set; {remedy}");
+    }
+    let value = editor.reveal(name)?;
+    let Ok(text) = str::from_utf8(value.expose()) else {
+        bail!("the secret {short} is not text; {remedy}");
+    };
+    let mut lines = String::new();
+    let all = text.trim_start_matches('\u{feff}').lines().map(str::trim);
+    for (line, number) in all.zip(1..) {
+        if line.is_empty() || line.starts_with('#') {
+            continue;
+        }
+        let is_name = |key: &str| {
+            !key.is_empty() && key.bytes().all(|b| b.is_ascii_alphanumeric() || b == b'_')
+        };
+        if !line.split_once('=').is_some_and(|(key, _)| is_name(key)) {
+            bail!("line {number} of the secret {short} is not KEY=VALUE; {remedy}");
+        }
+        lines.extend([line, "\n"]);
+    }
+    Ok(lines)
+}

@@ -1,0 +1,35 @@
+//! kbuild's side of pull mode. The stored formats and the nodes' side are in [`kbuild_agent::pull`].
+
+pub mod keys;
+pub mod policy;
+
+use std::path::Path;
+use std::sync::Arc;
+
+use anyhow::{Context, Result};
+use kbuild_agent::pull::{Settings, store_environment};
+use kbuild_cache::bucket::{self, Bucket, Location, Options};
+use kbuild_cache::keys::PublicKey;
+
+use crate::cluster::Pull;
+
+/// What a node is told of the store.
+pub fn settings(pull: &Pull, root_key: PublicKey) -> Settings {
+    Settings {
+        url: pull.url.to_string(),
+        endpoint: pull.endpoint.as_ref().map(ToString::to_string),
+        region: pull.region.as_ref().map(ToString::to_string),
+        interval: pull.interval.duration().as_secs(),
+        root_key,
+    }
+}
+
+/// With this user's credentials, at the endpoint that the nodes use. Contacts nothing yet.
+pub fn open_bucket(pull: &Pull, spec_dir: &Path) -> Result<Arc<dyn Bucket>> {
+    let mut options = Options::from_environment();
+    let (endpoint, region) = (pull.endpoint.as_deref(), pull.region.as_deref());
+    (options.environment).extend(store_environment(&pull.url, endpoint, region));
+    let location = Location::parse(&pull.url, spec_dir);
+    (location.and_then(|location| bucket::open(&location, &options)))
+        .context("cannot use the store of pull mode")
+}

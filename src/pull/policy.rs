@@ -1,0 +1,170 @@
+//! The least that a pool's nodes must be allowed in the store: to read their pointer and objects,
+//! and to write their status. They list and delete nothing, and see no other pool.
+
+use anyhow::{Result, bail, ensure};
+use kbuild_agent::pull::Layout;
+use serde_json::{Value, json};
+
+use crate::cluster::Pull;
+
+const AZURE_BLOBS: &str = "Microsoft.Storage/storageAccounts/blobServices/containers/blobs";
+
+/// Whole keys in a bucket. The folders end in `/`.
+struct Places<'a> {
+    bucket: &'a str,
+    pointer: String,
+    objects: String,
+    statuses: String,
+}
+
+/// In the form that the store's own tools take. `member` is who gets the rights, on GCS.
+pub fn of(pull: &Pull, layout: &Layout, member: Option<&str>) -> Result<Value> {
+    let Some((scheme, rest)) = pull.url.split_once("://") else {
+        bail!(
+            "{} is a folder, which takes no policy; let nodes write only {} in it",
+            pull.url,
+            layout.statuses()
+        );
+    };
+    // Each policy language has marks of its own, such as `*` and `$`, that would widen the rights.
+    ensure!(
+        (rest.bytes()).all(|byte| byte.is_ascii_alphanumeric() || b"/._-".contains(&byte)),
+        "a policy cannot name this store; keep its URL to letters, digits and `/._-`"
+    );
+    let (bucket, prefix) = rest.split_once('/').unwrap_or((rest, ""));
+    let parts = prefix.split('/').filter(|part| !part.is_empty());
+    let prefix = String::from_iter(parts.flat_map(|part| [part, "/"]));
+    let places = Places {
+        bucket,
+        pointer: format!("{prefix}{}", layout.pointer()),
+        objects: format!("{prefix}{}/", layout.objects()),
+        statuses: format!("{prefix}{}/", layout.statuses()),
+    };
+    let title = format!("kbuild-{}-{}", layout.cluster, layout.pool);
+    match scheme {
+        "s3" => Ok(s3(&places, pull.region.as_deref().unwrap_or_default())),
+        "gs" => Ok(gcs(&places, member.unwrap_or("serviceAccount:EMAIL"))),
+        "az" => Ok(azure(&places, &title)),
+        _ => bail!("{scheme}:// stores cannot serve pull mode"),
+    }
+}
+
+fn s3(places: &Places, region: &str) -> Value {
+    let partition = match region {
+        _ if region.starts_with("cn-") => "aws-cn",
+        _ if region.starts_with("us-gov-") => "aws-us-gov",
+        _ => "aws",
+    };
+    let arn = |key: &str, rest| format!("arn:{partition}:s3:::{}/{key}{rest}", places.bucket);
+    json!({
+        "Version": "2012-10-17",
+        "Statement": [
+            {
+                "Sid": "ReadConfig",
+                "Effect": "Allow",
+                "Action": ["s3:GetObject"],
+                "Resource": [arn(&places.pointer, ""), arn(&places.objects, "*")],
+            },
+            {
+                "Sid": "WriteStatus",
+                "Effect": "Allow",
+                "Action": ["s3:PutObject"],
+                "Resource": [arn(&places.statuses, "*")],
+            },
+        ],
+    })
+}
+
+fn gcs(places: &Places, member: &str) -> Value {
+    let name = |key: &str| format!("\"projects/_/buckets/{}/objects/{key}\"", places.bucket);
+    let below = |folder| format!("resource.name.startsWith({})", name(folder));
+    let binding = |role: &str, title: &str, expression: String| {
+        let condition = json!({ "title": title, "expression": expression });
+        json!({ "role": role, "members": [member], "condition": condition })
+    };
+    let readable = format!(
+        "resource.name == {} || {}",
+        name(&places.pointer),
+        below(&places.objects)
+    );
+    json!({
+        "version": 3,
+        "bindings": [
+            binding("roles/storage.objectViewer", "Read config", readable),
+            // Replacing an object there takes the right to delete it.
+            binding("roles/storage.objectUser", "Write status", below(&places.statuses)),
+        ],
+    })
+}
+
+/// A role of its own, because the built-in ones that write blobs may also delete the container,
+/// which no condition restrains.
+fn azure(places: &Places, title: &str) -> Value {
+    let path = |test: &str, key: &str| format!("@Resource[{AZURE_BLOBS}:path] {test} '{key}'");
+    let only = |action: &str, paths: String| {
+        format!("((!(ActionMatches{{'{AZURE_BLOBS}/{action}'}})) OR ({paths}))")
+    };
+    let readable = [
+        path("StringEquals", &places.pointer),
+        path("StringStartsWith", &places.objects),
+    ];
+    let condition = [
+        only("read", readable.join(" OR ")),
+        only("write", path("StringStartsWith", &places.statuses)),
+    ];
+    let account = "/subscriptions/SUBSCRIPTION/resourceGroups/GROUP\
+                   /providers/Microsoft.Storage/storageAccounts/ACCOUNT";
+    json!({
+        "roleDefinition": {
+            "Name": title,
+            "Description": "Read config and write status",
+            "Actions": [],
+            "DataActions": [format!("{AZURE_BLOBS}/read"), format!("{AZURE_BLOBS}/write")],
+            "AssignableScopes": [account],
+        },
+        "roleAssignment": {
+            "role": title,
+            "scope": format!("{account}/blobServices/default/containers/{}", places.bucket),
+            "condition": condition.join(" AND "),
+            "conditionVersion": "2.0",
+        },
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::cluster::Span;
+
+    fn policy(url: &str, region: &str) -> Result<String> {
+        let pull = Pull {
+            url: url.parse().unwrap(),
+            endpoint: None,
+            region: region.parse().ok(),
+            interval: Span::minutes(1),
+        };
+        Ok(of(&pull, &Layout::new("c", "web"), None)?.to_string())
+    }
+
+    #[test]
+    fn each_store_is_told_the_pools_own_keys() {
+        let folder = "clusters/c/pools/web";
+        let s3 = policy("s3://b", "cn-north-1").unwrap();
+        assert!(s3.contains(&format!("\"arn:aws-cn:s3:::b/{folder}/status/*\"")));
+        let gcs = policy("gs://b/x/y/", "").unwrap();
+        let name = format!("projects/_/buckets/b/objects/x/y/{folder}");
+        assert!(gcs.contains(&format!(r#"resource.name == \"{name}/pointer\" || "#)));
+        assert!(gcs.contains(&format!(r#"startsWith(\"{name}/status/\")"#)));
+        let azure = policy("az://b/x", "").unwrap();
+        let write = format!("write'}})) OR (@Resource[{AZURE_BLOBS}:path] StringStartsWith");
+        assert!(azure.contains(&format!("{write} 'x/{folder}/status/'))\"")));
+        assert!(azure.contains("/containers/b\""));
+    }
+
+    #[test]
+    fn a_url_cannot_widen_the_rights() {
+        for url in ["s3://b/*", "gs://b/\")||true", "az://b/'", "/mnt/store"] {
+            assert!(policy(url, "").is_err(), "{url}");
+        }
+    }
+}
