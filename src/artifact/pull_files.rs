@@ -11,6 +11,9 @@ use crate::cluster::{Cluster, Pool};
 use crate::pull::{self, keys};
 use crate::secrets::{Editor, Name, Secrets};
 
+/// A trial's store takes any. With none, a node would look for a cloud's metadata service.
+const TRIAL_CREDENTIALS: &str = "AWS_ACCESS_KEY_ID=trial\nAWS_SECRET_ACCESS_KEY=trial\n";
+
 #[derive(Clone, Copy)]
 pub enum Values<'a> {
     Named(&'a Secrets),
@@ -43,13 +46,15 @@ pub(super) fn of(cluster: &Cluster, pool: &Pool, values: Values) -> Result<Vec<F
         mode: 0o600,
         text: text(&keys::pool_key_name(&pool.name))?,
     }];
-    if let Some(name) = credentials_of(pool) {
-        files.push(File {
-            path: STORE_ENVIRONMENT_PATH,
-            mode: 0o600,
-            text: text(&name)?,
-        });
-    }
+    let credentials = match credentials_of(cluster, pool) {
+        Some(name) => Some(text(&name)?),
+        None => pull.trial_folder.as_ref().map(|_| TRIAL_CREDENTIALS.into()),
+    };
+    files.extend(credentials.map(|text| File {
+        path: STORE_ENVIRONMENT_PATH,
+        mode: 0o600,
+        text,
+    }));
     // Last, because the agent starts when this one appears.
     files.push(File {
         path: SETTINGS_PATH,
@@ -59,8 +64,9 @@ pub(super) fn of(cluster: &Cluster, pool: &Pool, values: Values) -> Result<Vec<F
     Ok(files)
 }
 
-pub(super) fn credentials_of(pool: &Pool) -> Option<Name> {
-    (pool.pulling.as_ref()?.store_credentials.as_ref()).map(Name::of_user)
+pub(super) fn credentials_of(cluster: &Cluster, pool: &Pool) -> Option<Name> {
+    let name = pool.pulling.as_ref()?.store_credentials.as_ref()?;
+    (cluster.pull.as_ref()?.trial_folder.is_none()).then(|| Name::of_user(name))
 }
 
 /// No message repeats the value.

@@ -97,7 +97,7 @@ impl Catalogue<'_> {
                     layer.tarball
                 }
                 Source::CloudInit(pool, _) | Source::Ignition(pool, _) => {
-                    unset.extend(pull_files::credentials_of(pool));
+                    unset.extend(pull_files::credentials_of(cluster, pool));
                     unset.retain(|name| secrets.get(name).is_none());
                     self.user_data(artifact, Values::Named(&secrets))?
                 }

@@ -66,14 +66,15 @@ impl Project {
                 let message = format!("{name} names {trial}, where there is no trial; unset it");
                 return Err(Exit::WrongCall(message).into());
             }
-            project.enter_trial(&std::path::absolute(trial)?);
+            project.enter_trial(&std::path::absolute(trial)?)?;
         }
         Ok((project, checked.diagnostics))
     }
 
     /// From now on this is the trial kept in `trial`, an absolute path, and not the real cluster.
-    pub fn enter_trial(&mut self, trial: &Path) {
+    pub fn enter_trial(&mut self, trial: &Path) -> Result<()> {
         self.places.enter_trial(trial, &mut self.cluster);
+        (self.cluster.pull.as_mut()).map_or(Ok(()), |pull| crate::trial::divert(pull, trial))
     }
 
     /// The way to the secrets.

@@ -47,7 +47,7 @@ impl FromStr for MaxUnavailable {
 }
 
 /// A length of time in whole seconds, written as `90s`, `10m` or `1h30m`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 pub struct Span(u32);
 
 impl Span {

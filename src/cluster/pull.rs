@@ -1,5 +1,7 @@
 //! Pools whose machines come and go by themselves, and the store where they find their config.
 
+use std::path::PathBuf;
+
 use serde::Serialize;
 
 use super::text::{Invalid, checked_text, is_word};
@@ -13,6 +15,9 @@ pub struct Pull {
     pub region: Option<Region>,
     /// How often a node looks at its pool's pointer.
     pub interval: Span,
+    /// In a trial, the folder that is served to its nodes as `url`.
+    #[serde(skip)]
+    pub trial_folder: Option<PathBuf>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]

@@ -29,7 +29,10 @@ pub fn open_bucket(pull: &Pull, spec_dir: &Path) -> Result<Arc<dyn Bucket>> {
     let mut options = Options::from_environment();
     let (endpoint, region) = (pull.endpoint.as_deref(), pull.region.as_deref());
     (options.environment).extend(store_environment(&pull.url, endpoint, region));
-    let location = Location::parse(&pull.url, spec_dir);
+    let location = match &pull.trial_folder {
+        Some(folder) => Ok(Location::Folder(folder.clone())),
+        None => Location::parse(&pull.url, spec_dir),
+    };
     (location.and_then(|location| bucket::open(&location, &options)))
         .context("cannot use the store of pull mode")
 }

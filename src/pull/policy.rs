@@ -142,6 +142,7 @@ mod tests {
             endpoint: None,
             region: region.parse().ok(),
             interval: Span::minutes(1),
+            trial_folder: None,
         };
         Ok(of(&pull, &Layout::new("c", "web"), None)?.to_string())
     }

@@ -69,6 +69,7 @@ impl<'d> PullKeys<'d> {
             endpoint: self.endpoint.map(|endpoint| endpoint.value),
             region: self.region,
             interval: self.interval,
+            trial_folder: None,
         })
     }
 }

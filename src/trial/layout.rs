@@ -11,7 +11,8 @@ use ipnet::{IpNet, Ipv4Net};
 use kbuild_store::Digest;
 use serde::{Deserialize, Serialize};
 
-use crate::cluster::{Address, Cluster, Role};
+use super::Member;
+use crate::cluster::{Address, Cluster, Pull, Role};
 use crate::kubernetes::api_port;
 
 /// Reserved for benchmarks, so no spec should use it.
@@ -24,6 +25,14 @@ pub struct Layout {
     pub(super) hosts: BTreeMap<String, IpAddr>,
     pub(super) names: BTreeMap<String, IpAddr>,
     pub(super) balancer: Option<Balancer>,
+    pub(super) store: Option<Store>,
+}
+
+#[derive(Debug, PartialEq, Serialize, Deserialize)]
+pub(super) struct Store {
+    pub address: IpAddr,
+    /// Whether the user runs it.
+    pub is_own: bool,
 }
 
 #[derive(Debug, PartialEq, Serialize, Deserialize)]
@@ -35,7 +44,11 @@ pub(super) struct Balancer {
 impl Layout {
     /// `former` are hosts that the trial had before. One that has left the spec keeps its place,
     /// unless its address is needed.
-    pub fn of(cluster: &Cluster, former: impl Iterator<Item = (String, IpAddr)>) -> Result<Self> {
+    pub fn of(
+        cluster: &Cluster,
+        members: &[Member],
+        former: impl Iterator<Item = (String, IpAddr)>,
+    ) -> Result<Self> {
         let mut layout = Self::default();
         let mut owners = BTreeMap::new();
         for (_, host) in cluster.hosts() {
@@ -58,8 +71,8 @@ impl Layout {
             layout.hosts.insert(name.to_owned(), ip);
         }
         ensure!(
-            !owners.is_empty(),
-            "the spec lists no host, so there is nothing to try; give a pool `hosts`"
+            !members.is_empty(),
+            "the spec lists no host, so there is nothing to try; give a pool `hosts`, or a `count` above 0"
         );
         let endpoint = cluster.kubernetes.as_ref();
         let endpoint = endpoint.and_then(|kubernetes| kubernetes.endpoint.as_ref());
@@ -73,7 +86,14 @@ impl Layout {
             }
         }
 
-        let taken = BTreeSet::from_iter(layout.hosts.values().copied().chain(endpoint_ip));
+        let store_host = cluster.pull.as_ref().and_then(host_of);
+        let mut taken = BTreeSet::from_iter(owners.keys().copied().chain(endpoint_ip));
+        taken.extend(store_host.as_ref().and_then(Address::ip));
+        let pulling = Vec::from_iter(members.iter().filter(|one| one.host.is_none()));
+        for member in &pulling {
+            layout.place(member, &taken)?;
+        }
+        taken.extend(layout.hosts.values());
         let subnets = BTreeSet::from_iter(layout.hosts.values().map(|ip| subnet_of(*ip)));
         let is_inner = |net: &IpNet| subnets.iter().any(|o| o != net && o.contains(net));
         for net in subnets.iter().filter(|net| !is_inner(net)) {
@@ -105,7 +125,50 @@ impl Layout {
                 backends: servers,
             });
         }
+
+        if let Some((pull, host)) = cluster.pull.as_ref().zip(store_host) {
+            let client = pulling.first().copied().or(members.first());
+            let client = client.and_then(|one| layout.hosts.get(&one.name));
+            let near = layout.gateway(*client.context("a host has no address")?)?;
+            let address = match host {
+                Address::Ip(ip) => ip,
+                Address::Dns(dns) => *layout.names.entry(dns.to_string()).or_insert(near.addr()),
+            };
+            let is_own = pull.trial_folder.is_none();
+            let is_on_a_host = owners.contains_key(&address);
+            layout.store = (!is_on_a_host).then_some(Store { address, is_own });
+        }
         Ok(layout)
+    }
+
+    /// Gives a machine that pulls an address in its pool's ranges, unless it has one.
+    fn place(&mut self, member: &Member, fixed: &BTreeSet<IpAddr>) -> Result<()> {
+        let ranges = member.pool.pulling.iter().flat_map(|it| &it.addresses);
+        let mut ranges = Vec::from_iter(ranges.map(|range| range.net()));
+        if ranges.is_empty() {
+            ranges.push(FOR_NAMES);
+        }
+        let former = self.hosts.remove(&member.name).into_iter();
+        let former = former.filter(|ip| ranges.iter().any(|range| range.contains(ip)));
+        // Taking a gateway's address would move it, and so restart every host there.
+        let is_free = |ip: &IpAddr| {
+            let net = subnet_of(*ip);
+            let is_widened = net != FOR_NAMES && ![24, 64].contains(&net.prefix_len());
+            !fixed.contains(ip)
+                && !self.hosts.values().any(|other| other == ip)
+                && !is_widened
+                && net
+                    .hosts()
+                    .find(|it| *it != net.network() && !fixed.contains(it))
+                    != Some(*ip)
+        };
+        let free = former
+            .chain(ranges.iter().flat_map(IpNet::hosts))
+            .find(is_free);
+        let pool = &member.pool.name;
+        let free = free.with_context(|| format!("pools.{pool}.addresses has no address left"))?;
+        self.hosts.insert(member.name.clone(), free);
+        Ok(())
     }
 
     /// The trial's own address in the subnet of `ip`.
@@ -129,6 +192,11 @@ impl Layout {
             digest = Digest::of(digest.as_bytes());
         }
     }
+}
+
+fn host_of(pull: &Pull) -> Option<Address> {
+    let url = reqwest::Url::parse(pull.endpoint.as_ref()?).ok()?;
+    url.host_str()?.trim_matches(['[', ']']).parse().ok()
 }
 
 /// Widened as far as it takes for `ip` to be neither its first nor its last address.
@@ -172,9 +240,12 @@ mod tests {
     fn layout(spec: &str, former: &[(&str, &str)]) -> Result<Layout> {
         let no_files = |_: &std::path::Path| unreachable!();
         let checked = crate::spec::parse("spec", spec.as_bytes(), &no_files);
-        let former = former.iter();
+        let (cluster, former) = (checked.value.unwrap(), former.iter());
+        let mut members = Member::all(&cluster, &Default::default());
+        Member::fill(&cluster, &mut members)?;
         Layout::of(
-            &checked.value.unwrap(),
+            &cluster,
+            &members,
             former.map(|(name, ip)| (name.to_string(), ip.parse().unwrap())),
         )
     }
@@ -222,6 +293,20 @@ mod tests {
         let former = [("a", "10.0.0.9"), ("b", "10.0.0.2"), ("c", "10.0.0.3")];
         let hosts = layout(&plain("a = '10.0.0.2'"), &former).unwrap().hosts;
         assert_eq!(format!("{hosts:?}"), r#"{"a": 10.0.0.2, "c": 10.0.0.3}"#);
+    }
+
+    #[test]
+    fn machines_that_pull_keep_their_addresses_and_leave_the_others_theirs() {
+        let spec = plain("a = '10.0.0.1'")
+            + "\n[pools.w]\nrole = 'plain'\ncount = { min = 3, max = 3 }
+               addresses = ['10.0.0.0/29']
+               [pull]\nurl = 's3://b'\nendpoint = 'http://10.0.0.4'";
+        let placed = layout(&spec, &[("w-2", "10.0.0.3"), ("w-3", "10.9.0.3")]).unwrap();
+        let expected = r#"{"a": 10.0.0.1, "w-1": 10.0.0.5, "w-2": 10.0.0.3, "w-3": 10.0.0.6}"#;
+        assert_eq!(format!("{:?}", placed.hosts), expected);
+        assert_eq!(format!("{:?}", placed.gateways), "[10.0.0.2/24]");
+        let error = layout(&spec.replace("= 3", "= 4"), &[]).unwrap_err();
+        assert!(error.to_string().contains("no address left"));
     }
 
     #[test]

@@ -10,8 +10,10 @@ use serde::{Deserialize, Serialize};
 
 use super::process::{self, Process};
 use super::seed::Seed;
-use super::{Layout, Machines, STATE, Trial, cgroup, layout, namespace, qemu, remove_tree, save};
-use crate::cluster::{Arch, Cluster, Host};
+use super::{
+    Layout, Machines, Member, STATE, Trial, cgroup, layout, namespace, qemu, remove_tree, save,
+};
+use crate::cluster::{Arch, Cluster};
 
 pub(super) const CONSOLE: &str = "console.log";
 const RECORD: &str = "pid";
@@ -76,7 +78,7 @@ pub struct Disk {
 }
 
 pub struct Wanted<'a> {
-    pub host: &'a Host,
+    pub member: &'a Member<'a>,
     pub driver: Driver,
     pub disk: &'a Disk,
     pub user_data: Vec<u8>,
@@ -89,6 +91,9 @@ pub struct Machine {
     pub port: u16,
     pub user: String,
     pub image: Digest,
+    /// The pool of a machine that pulls.
+    pub pool: Option<String>,
+    pub(super) hostname: Option<String>,
     pub(super) arch: Arch,
     pub(super) bridge: String,
     instance: String,
@@ -108,23 +113,27 @@ impl Trial {
         let mut machines = self.machines()?;
         for name in Vec::from_iter(machines.keys().cloned()) {
             if !layout.hosts.contains_key(&name) {
-                self.stop(&name)?;
-                remove_tree(&self.host_dir(&name))?;
-                machines.remove(&name);
-                self.keep(&machines)?;
+                machines = self.remove(&name)?;
             }
         }
         self.start_network(layout)?;
         for one in wanted {
-            let name = one.host.name.as_str();
+            let Member {
+                name,
+                pool,
+                host,
+                hostname,
+            } = one.member;
             let (dir, old) = (self.host_dir(name), machines.get(name));
             let address = *layout.hosts.get(name).context("a host has no address")?;
             let mut machine = Machine {
                 driver: one.driver,
                 address,
-                port: one.host.port.unwrap_or(22),
+                port: host.and_then(|host| host.port).unwrap_or(22),
                 user: cluster.ssh.user.to_string(),
                 image: one.disk.id,
+                pool: host.is_none().then(|| pool.name.to_string()),
+                hostname: hostname.clone(),
                 arch: one.disk.arch,
                 bridge: layout::bridge(layout.gateway(address)?),
                 instance: String::new(),
@@ -143,7 +152,7 @@ impl Trial {
                 self.stop(name)?;
                 fs_err::create_dir_all(dir.join("seed"))?;
                 for (file, bytes) in &seed.files {
-                    atomic::write(&dir.join("seed").join(file), bytes, 0o644)?;
+                    atomic::write(&dir.join("seed").join(file), bytes, 0o600)?;
                 }
                 match machine.driver {
                     Driver::Qemu => qemu::prepare(&dir, one.disk)?,
@@ -155,6 +164,15 @@ impl Trial {
             self.start(name, &machine)?;
         }
         Ok(())
+    }
+
+    /// Ends a machine and deletes its disk. Gives those that are left.
+    pub fn remove(&self, name: &str) -> Result<Machines> {
+        let mut machines = self.machines()?;
+        self.stop(name)?;
+        remove_tree(&self.host_dir(name))?;
+        machines.remove(name);
+        self.keep(&machines).map(|()| machines)
     }
 
     fn keep(&self, machines: &Machines) -> Result<()> {

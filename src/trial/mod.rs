@@ -4,7 +4,8 @@
 //! trial.json          the machines
 //! network.json        the network as last set up
 //! network.pid         holds the network namespace, which has no name and no uplink
-//! services.pid        the name server and the API's balancer
+//! services.pid        the name server, the API's balancer and the store
+//! pull-store/         what that store holds
 //! hosts/NAME/         pid, seed/, console.log, and the host's /var or disk
 //! images/ID/          the disk that namespace nodes mount, and their compiled Python
 //! bin/                first on PATH inside the trial
@@ -20,11 +21,13 @@ mod dns;
 mod inside;
 mod layout;
 mod machines;
+mod members;
 mod namespace;
 mod network;
 mod process;
 mod qemu;
 mod seed;
+mod store;
 
 use std::collections::BTreeMap;
 use std::fs::{DirBuilder, File};
@@ -39,6 +42,8 @@ use serde::{Deserialize, Serialize};
 
 pub use layout::Layout;
 pub use machines::{Disk, Driver, Machine, Wanted, is_native};
+pub use members::Member;
+pub use store::divert;
 
 const FORMAT: u32 = 1;
 const STATE: &str = "trial.json";
@@ -94,6 +99,12 @@ impl Trial {
 
     pub fn machines(&self) -> Result<Machines> {
         Ok(load(&self.dir.join(STATE))?.unwrap_or_default())
+    }
+
+    /// From now on the nodes pull from the spec's store, which the user runs on the trial's network.
+    pub fn use_own_store(&self) -> Result<()> {
+        let _turn = self.take_turn()?;
+        Ok(fs_err::write(self.dir.join(store::OWN_STORE), "")?)
     }
 
     /// Ends and removes everything, in whatever state it is.

@@ -72,7 +72,7 @@ impl Trial {
                 .args(cgroup::create(&dir)?)
                 .env_clear()
                 .envs(std::env::var_os("PATH").map(|path| ("PATH", path)))
-                .env("HOST", name)
+                .env("HOST", machine.hostname.as_deref().unwrap_or(name))
                 .env("BRIDGE", &machine.bridge)
                 .env("PORT", layout::port(name))
                 .env("MAC", layout::mac(name))

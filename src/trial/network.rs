@@ -1,5 +1,6 @@
 //! The trial's network namespace: a router with a bridge for each subnet.
 
+use std::collections::BTreeSet;
 use std::ffi::OsStr;
 use std::fmt::Write;
 use std::net::{SocketAddr, TcpListener, UdpSocket};
@@ -9,10 +10,11 @@ use std::process::Command;
 use std::{fs, thread};
 
 use anyhow::{Context, Result, ensure};
+use kbuild_cache::bucket::{self, Location, Options};
 
 use super::layout::{self, Layout};
 use super::process::{self, Process};
-use super::{Trial, balancer, dns, is_root, load, save};
+use super::{Trial, balancer, dns, is_root, load, save, store};
 
 const HOLDER: &str = "network.pid";
 const SERVICES: &str = "services.pid";
@@ -114,7 +116,7 @@ impl Trial {
         }
     }
 
-    /// Answers for names and for the API endpoint, for ever. Runs in the trial's folder.
+    /// Answers for names, the API endpoint and the store, for ever. Runs in the trial's folder.
     pub fn serve_network() -> Result<()> {
         let layout: Layout = load(Path::new(LAYOUT))?.context("this folder holds no trial")?;
         let cannot = |at: SocketAddr| format!("cannot listen on {at}");
@@ -129,8 +131,18 @@ impl Trial {
             anyhow::Ok((listener, &balancer.backends))
         });
         let balanced = balanced.transpose()?;
+        let stored = layout.store.iter().find(|one| !one.is_own).map(|one| {
+            let at = (one.address, store::PORT).into();
+            TcpListener::bind(at).with_context(|| cannot(at))
+        });
+        let stored = stored.transpose()?;
+        let folder = Location::Folder(store::FOLDER.into());
+        let folder = bucket::open(&folder, &Options::from_environment())?;
         fs_err::write(READY, "ready")?;
         thread::scope(|scope| {
+            if let Some(listener) = &stored {
+                scope.spawn(|| store::serve(listener, &*folder));
+            }
             for socket in &sockets {
                 scope.spawn(|| dns::serve(socket, &layout.names));
             }
@@ -150,7 +162,12 @@ fn script(layout: &Layout) -> Result<String> {
         writeln!(script, "bridge {bridge} {}", layout::mac(&bridge))?;
         writeln!(script, "ip address add {gateway} dev {bridge}")?;
     }
-    if let Some(ip) = layout.balancer.as_ref().map(|one| one.listen.ip()) {
+    let balancer = layout.balancer.iter().map(|one| one.listen.ip());
+    let served = balancer.chain(layout.store.iter().map(|one| one.address));
+    for ip in BTreeSet::from_iter(served)
+        .into_iter()
+        .filter(|ip| !ip.is_loopback())
+    {
         match layout.gateway(ip) {
             Ok(gateway) if gateway.addr() == ip => {}
             Ok(gateway) => writeln!(

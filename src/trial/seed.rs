@@ -57,6 +57,7 @@ impl Seed {
             ("network-config", network.to_string().into()),
         ];
         let instance = Digest::of(&serde_json::to_vec(&(&files, machine.image))?).short();
+        let name = machine.hostname.as_deref().unwrap_or(name);
         let meta = json!({ "instance-id": format!("trial-{instance}"), "local-hostname": name });
         files.push(("meta-data", meta.to_string().into()));
         Ok(Self { files, instance })

@@ -44,6 +44,12 @@ enum Command {
     Start {
         host: String,
     },
+    /// Start one more machine in a pool that pulls, as an autoscaler would
+    Add(up::AddArgs),
+    /// End a machine of a pool that pulls, and delete its disk
+    Remove {
+        host: String,
+    },
     /// Print a host's console or journal
     Logs {
         host: String,
@@ -66,6 +72,8 @@ pub fn run(context: &Context, args: &Args) -> Result<()> {
         Command::Status => status(context, &trial()?),
         Command::Stop { host } => stop(context, &trial()?, host),
         Command::Start { host } => start(context, &trial()?, host),
+        Command::Add(args) => up::add(context, &trial()?, args),
+        Command::Remove { host } => remove(context, &trial()?, host),
         Command::Logs { host } => logs(context, &trial()?, host),
         Command::Down => down(context, &trial()?),
         Command::ServeNetwork => Trial::serve_network(),
@@ -96,7 +104,7 @@ fn invocation(context: &Context) -> String {
 
 fn load(context: &Context, trial: &Trial) -> Result<Project> {
     let mut project = Project::load(context)?;
-    project.enter_trial(trial.dir());
+    project.enter_trial(trial.dir())?;
     Ok(project)
 }
 
@@ -161,8 +169,20 @@ fn start(context: &Context, trial: &Trial, host: &str) -> Result<()> {
     let turn = trial.take_turn()?;
     trial.start(host, &machine)?;
     drop(turn);
-    trial.wait_for_ssh(host, &machine)?;
+    if machine.pool.is_none() {
+        trial.wait_for_ssh(host, &machine)?;
+    }
     finish(context, trial, &format!("{host} is running."))
+}
+
+fn remove(context: &Context, trial: &Trial, host: &str) -> Result<()> {
+    if machine(trial, host)?.pool.is_none() {
+        let message = format!("{host} is a listed host; to cut its power, use `try stop`");
+        return Err(Exit::WrongCall(message).into());
+    }
+    let _turn = trial.take_turn()?;
+    trial.remove(host)?;
+    finish(context, trial, &format!("{host} is gone."))
 }
 
 fn logs(context: &Context, trial: &Trial, host: &str) -> Result<()> {

@@ -1,4 +1,4 @@
-//! `kbuild try up`
+//! `kbuild try up` and `kbuild try add`
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::io;
@@ -8,17 +8,18 @@ use anyhow::{Context as _, Result, anyhow, bail, ensure};
 use base64::Engine;
 use base64::prelude::BASE64_URL_SAFE_NO_PAD;
 use kbuild_store::{Silent, Unit};
+use time::OffsetDateTime;
 
 use crate::artifact::Catalogue;
 use crate::cli::context::Globals;
 use crate::cli::project::Project;
-use crate::cli::{Context, Exit, build, images, output};
-use crate::cluster::{Arch, Cluster, Host, Invalid, Pool};
+use crate::cli::{Context, Exit, images, output};
+use crate::cluster::{Arch, Cluster, Invalid, Name};
 use crate::secrets::{self, Editor, NewSecret, Secret, Secrets};
-use crate::trial::{Disk, Driver, Layout, Machines, Trial, Wanted, is_native};
+use crate::trial::{Disk, Driver, Layout, Machines, Member, Trial, Wanted, is_native};
 
 /// Build the images, boot every host, and apply the config
-#[derive(clap::Args)]
+#[derive(clap::Args, Default)]
 pub struct Args {
     /// What runs the hosts [default: qemu where KVM works, else namespace]
     #[arg(long)]
@@ -29,37 +30,128 @@ pub struct Args {
     /// Stop when the hosts have booted
     #[arg(long)]
     no_apply: bool,
+    /// Keep the spec's [pull], whose server you run with `try run`
+    #[arg(long)]
+    own_store: bool,
+}
+
+#[derive(clap::Args)]
+pub struct AddArgs {
+    pool: String,
+    /// What it calls itself [default: its name in the trial, which fits the pool]
+    #[arg(long, value_name = "NAME")]
+    hostname: Option<Name>,
+}
+
+/// Machines that are ready to be booted.
+struct Launch<'a> {
+    layout: Layout,
+    members: Vec<(Member<'a>, Driver)>,
+    /// By their images' names. The plain one has none.
+    disks: BTreeMap<Option<String>, Disk>,
+}
+
+impl<'a> Launch<'a> {
+    /// Of `all` that the trial should have, those from the index `first` on.
+    fn prepare(
+        context: &Context,
+        project: &Project,
+        trial: &Trial,
+        (mut all, first): (Vec<Member<'a>>, usize),
+        args: &Args,
+    ) -> Result<Self> {
+        let (cluster, former) = (&project.cluster, trial.machines()?);
+        let addresses = former.iter().map(|(name, one)| (name.clone(), one.address));
+        let layout = Layout::of(cluster, &all, addresses)?;
+        let members = all.split_off(first);
+        let drivers = drivers(cluster, &members, &former, args)?;
+        let used = members.iter().filter_map(|one| one.pool.image.as_deref());
+        let used = Vec::from_iter(BTreeSet::from_iter(used));
+        let mut disks = build_disks(context, project, &used)?;
+        if members.iter().any(|one| one.pool.image.is_none()) {
+            let _turn = trial.take_turn()?;
+            disks.extend(plain_disk(context, project, trial)?.map(|disk| (None, disk)));
+        }
+        Ok(Self {
+            layout,
+            members: members.into_iter().zip(drivers).collect(),
+            disks,
+        })
+    }
+
+    /// Listed hosts come first, so that `try run` can set a secret that the others' user data lacks.
+    fn boot(&self, context: &Context, project: &Project, trial: &Trial) -> Result<()> {
+        let cluster = &project.cluster;
+        let catalogue = Catalogue::of(cluster)?;
+        for is_listed in [true, false] {
+            let mut wanted = Vec::new();
+            let members = self.members.iter();
+            for (member, driver) in members.filter(|(one, _)| one.host.is_some() == is_listed) {
+                let host = member.host.map_or("".into(), |it| format!("/{}", it.name));
+                let artifact = catalogue.find(&format!("cloud-init/{}{host}", member.pool.name))?;
+                let image = member.pool.image.as_ref().map(ToString::to_string);
+                let now = OffsetDateTime::now_utc();
+                wanted.push(Wanted {
+                    member,
+                    driver: *driver,
+                    disk: (self.disks.get(&image)).context("a pool's image was not built")?,
+                    user_data: catalogue.reveal(artifact, project.access(), now, &Silent)?,
+                });
+            }
+            trial.converge(cluster, &self.layout, &wanted, context.progress())?;
+        }
+        Ok(())
+    }
+}
+
+pub fn add(context: &Context, trial: &Trial, args: &AddArgs) -> Result<()> {
+    let project = super::load(context, trial)?;
+    let cluster = &project.cluster;
+    let Some(pool) = (cluster.pools.get(args.pool.as_str())).filter(|it| it.pulling.is_some())
+    else {
+        let pools = Vec::from_iter(cluster.pulling_pools().map(|(pool, _)| pool.name.as_str()));
+        let unknown = Invalid::unknown(&args.pool, "a pool that pulls", &pools);
+        bail!(Exit::WrongCall(unknown.to_string()));
+    };
+    ensure!(
+        trial.is_up()?,
+        "the trial is not running; start it with `kbuild try up`"
+    );
+    let former = trial.machines()?;
+    let mut all = Member::all(cluster, &former);
+    let mut new = Member::next(pool, &all)?;
+    new.hostname = args.hostname.as_ref().map(ToString::to_string);
+    let (name, first) = (new.name.clone(), all.len());
+    all.push(new);
+    let launch = Launch::prepare(context, &project, trial, (all, first), &Args::default())?;
+    let _turn = trial.take_turn()?;
+    ensure!(
+        trial.machines()? == former,
+        "another run has changed the trial; run this again"
+    );
+    launch.boot(context, &project, trial)?;
+    super::finish(context, trial, &format!("{name} is booting."))
 }
 
 pub fn run(context: &Context, trial: &Trial, args: &Args) -> Result<()> {
+    if args.own_store {
+        let pull = Project::load(context)?.cluster.pull;
+        if pull.is_none_or(|pull| pull.endpoint.is_none()) {
+            let message = "--own-store needs `endpoint` under `[pull]`, to say where that is";
+            bail!(Exit::WrongCall(message.to_owned()));
+        }
+        trial.use_own_store()?;
+    }
     let project = super::load(context, trial)?;
-    let former = trial.machines()?;
-    let addresses = former.iter().map(|(name, one)| (name.clone(), one.address));
-    let layout = Layout::of(&project.cluster, addresses)?;
-    let drivers = drivers(&project.cluster, &former, args)?;
-    let mut disks = disks(context, &project)?;
+    let cluster = &project.cluster;
+    let mut all = Member::all(cluster, &trial.machines()?);
+    Member::fill(cluster, &mut all)?;
+    let launch = Launch::prepare(context, &project, trial, (all, 0), args)?;
 
     let turn = trial.take_turn()?;
-    let plain = plain_disk(context, &project, trial)?;
-    let cluster = &project.cluster;
-    let catalogue = Catalogue::of(cluster)?;
-    let mut wanted = Vec::new();
-    disks.extend(plain.map(|disk| (None, disk)));
-    for ((pool, host), driver) in cluster.hosts().zip(drivers) {
-        let artifact = catalogue.find(&format!("cloud-init/{}/{}", pool.name, host.name))?;
-        let user_data = build::render(context, &project, &catalogue, &[artifact])?.pop();
-        let image = pool.image.as_ref().map(ToString::to_string);
-        wanted.push(Wanted {
-            host,
-            driver,
-            disk: disks.get(&image).context("a pool's image was not built")?,
-            user_data: user_data.context("a host has no user data")?.bytes,
-        });
-    }
-
     let kbuild = super::invocation(context);
     let bring_up = || {
-        trial.converge(cluster, &layout, &wanted, context.progress())?;
+        launch.boot(context, &project, trial)?;
         stand_in_for_secrets(context, &project)?;
         super::kubeconfig(trial, &project)?;
         drop(turn);
@@ -88,8 +180,13 @@ pub fn run(context: &Context, trial: &Trial, args: &Args) -> Result<()> {
 }
 
 /// One for each host, in order, that this machine can run. A host keeps the driver that it has.
-fn drivers(cluster: &Cluster, former: &Machines, args: &Args) -> Result<Vec<Driver>> {
-    let names = Vec::from_iter(cluster.hosts().map(|(_, host)| host.name.as_str()));
+fn drivers(
+    cluster: &Cluster,
+    members: &[Member],
+    former: &Machines,
+    args: &Args,
+) -> Result<Vec<Driver>> {
+    let names = Vec::from_iter(members.iter().map(|one| one.name.as_str()));
     if let Some(name) = args.vm.iter().find(|name| !names.contains(&name.as_str())) {
         let unknown = Invalid::unknown(name, "among the spec's hosts", &names);
         bail!(Exit::WrongCall(unknown.to_string()));
@@ -99,19 +196,18 @@ fn drivers(cluster: &Cluster, former: &Machines, args: &Args) -> Result<Vec<Driv
         true => Driver::Namespace,
         false => one.driver,
     });
-    let choose = |(pool, host): (&Pool, &Host)| {
+    let choose = |Member { name, pool, .. }: &Member| {
         let image = pool
             .image
             .as_ref()
             .and_then(|name| cluster.images.get(name));
         let arch = image.map_or_else(|| plain_arch(cluster), |image| image.arch);
-        let is_vm = args.vm.iter().any(|name| name == host.name.as_str());
+        let is_vm = args.vm.contains(name);
         let asked = is_vm.then_some(Driver::Qemu).or(args.driver);
-        let had = former.get(host.name.as_str()).map(|one| one.driver);
+        let had = former.get(name).map(|one| one.driver);
         if let Some(had) = had.filter(|had| asked.is_some_and(|asked| asked != *had)) {
             bail!(Exit::WrongCall(format!(
-                "{} already runs on the {} driver; to change that, run `kbuild try down` first",
-                host.name,
+                "{name} already runs on the {} driver; to change that, run `kbuild try down` first",
                 had.name()
             )));
         }
@@ -119,14 +215,7 @@ fn drivers(cluster: &Cluster, former: &Machines, args: &Args) -> Result<Vec<Driv
         let driver = driver.unwrap_or_else(|| Driver::default_for(arch));
         driver.check(arch).map(|()| driver)
     };
-    cluster.hosts().map(choose).collect()
-}
-
-/// The images that listed hosts use, by name.
-fn disks(context: &Context, project: &Project) -> Result<BTreeMap<Option<String>, Disk>> {
-    let used = project.cluster.hosts();
-    let used = BTreeSet::from_iter(used.filter_map(|(pool, _)| pool.image.as_deref()));
-    build_disks(context, project, &Vec::from_iter(used))
+    members.iter().map(choose).collect()
 }
 
 fn build_disks(
@@ -157,9 +246,6 @@ fn plain_arch(cluster: &Cluster) -> Arch {
 /// the trial's folder, so that the spec's is left alone.
 fn plain_disk(context: &Context, project: &Project, trial: &Trial) -> Result<Option<Disk>> {
     let cluster = &project.cluster;
-    if cluster.hosts().all(|(pool, _)| pool.image.is_some()) {
-        return Ok(None);
-    }
     let arch = plain_arch(cluster);
     let spec = format!("cluster.name = 'trial'\nimages.plain.arch = '{arch}'");
     let no_files = |_: &Path| unreachable!("this spec names no file");
@@ -213,6 +299,7 @@ fn stand_in_for_secrets(context: &Context, project: &Project) -> Result<()> {
     Ok(())
 }
 
+/// Machines that pull may have no ssh; `kbuild wait` hears from them.
 fn wait_for_hosts(context: &Context, trial: &Trial, cluster: &Cluster) -> Result<()> {
     let machines = trial.machines()?;
     let mut with_kubectl = Vec::new();

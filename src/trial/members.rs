@@ -1,0 +1,95 @@
+//! The machines that a trial should have: the listed hosts, and some for each pool that pulls.
+
+use anyhow::{Context, Result};
+use kbuild_agent::pull::is_node_name;
+
+use super::Machines;
+use crate::cluster::{Cluster, Host, Pool};
+
+const MOST_NUMBER: usize = 1000;
+
+pub struct Member<'a> {
+    pub name: String,
+    pub pool: &'a Pool,
+    /// Absent for a machine that pulls.
+    pub host: Option<&'a Host>,
+    /// What it calls itself, where that is not `name`.
+    pub hostname: Option<String>,
+}
+
+impl<'a> Member<'a> {
+    /// The listed hosts, and those of the `former` machines whose pools still pull.
+    pub fn all(cluster: &'a Cluster, former: &Machines) -> Vec<Self> {
+        let listed = cluster.hosts().map(|(pool, host)| Self {
+            name: host.name.to_string(),
+            pool,
+            host: Some(host),
+            hostname: None,
+        });
+        let mut all = Vec::from_iter(listed);
+        for (name, machine) in former {
+            let pool = machine.pool.as_deref().and_then(|it| cluster.pools.get(it));
+            if let Some(pool) = pool.filter(|pool| pool.pulling.is_some())
+                && all.iter().all(|other| other.name != *name)
+            {
+                all.push(Self {
+                    name: name.clone(),
+                    pool,
+                    host: None,
+                    hostname: machine.hostname.clone(),
+                });
+            }
+        }
+        all
+    }
+
+    /// Gives each pool that pulls its least number of machines.
+    pub fn fill(cluster: &'a Cluster, all: &mut Vec<Self>) -> Result<()> {
+        for (pool, pulling) in cluster.pulling_pools() {
+            let has = all.iter().filter(|one| one.pool.name == pool.name).count();
+            for _ in has..pulling.count.min as usize {
+                all.push(Self::next(pool, all)?);
+            }
+        }
+        Ok(())
+    }
+
+    /// One more for a pool that pulls, with a name that fits the pool and none of `others` has.
+    pub fn next(pool: &'a Pool, others: &[Self]) -> Result<Self> {
+        let patterns = pool.pulling.iter().flat_map(|pulling| &pulling.names);
+        let mut names = patterns.flat_map(|pattern| {
+            (1..MOST_NUMBER).map(|number| fitting(pattern, &pool.name, number))
+        });
+        let is_free = |name: &String| others.iter().all(|other| other.name != *name);
+        let name = names.find(|name| is_node_name(name) && is_free(name));
+        let key = format!("pools.{}.names", pool.name);
+        Ok(Self {
+            name: name.with_context(|| format!("no free name fits {key}; add a `*` to one"))?,
+            pool,
+            host: None,
+            hostname: None,
+        })
+    }
+}
+
+/// `number` goes in the last `*`, or else in the `?`s.
+fn fitting(pattern: &str, pool: &str, number: usize) -> String {
+    if pattern == "*" {
+        return format!("{pool}-{number}");
+    }
+    if let Some((front, back)) = pattern.rsplit_once('*') {
+        return format!("{front}{number}{back}").replace(['*', '?'], "0");
+    }
+    let mut digits = number.to_string();
+    let filled = pattern.chars().rev().map(|character| match character {
+        '?' => digits.pop().unwrap_or('0'),
+        _ => character,
+    });
+    Vec::from_iter(filled).into_iter().rev().collect()
+}
+
+#[test]
+fn a_name_fits_its_pattern() {
+    let names = ["*", "ip-*-*.x", "w??z"].map(|pattern| fitting(pattern, "web", 7));
+    assert_eq!(names, ["web-7", "ip-0-7.x", "w07z"]);
+}
