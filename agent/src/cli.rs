@@ -9,6 +9,7 @@ use clap::{Parser, Subcommand};
 use serde::Serialize;
 
 use crate::config::{Config, MAX_TARBALL_BYTES};
+use crate::pull::Puller;
 use crate::{
     ApplyOptions, Generation, Layers, Node, Origin, Outcome, Report, Status, kubernetes, protocol,
 };
@@ -52,6 +53,15 @@ enum Command {
     Status,
     /// Settle a run that was cut short, and put the current generation's files in place
     Boot,
+    /// Follow this machine's pool in the object store
+    Pull {
+        /// Poll once, and fail unless this node then holds what the pool gives it
+        #[arg(long)]
+        once: bool,
+        /// This node's name [default: the host name]
+        #[arg(long)]
+        name: Option<String>,
+    },
     #[command(flatten)]
     Kubernetes(kubernetes::Command),
     /// Undo the pending generation unless it is confirmed in time
@@ -110,9 +120,29 @@ fn run(cli: &Cli) -> Result<()> {
         }
         Command::Rollback { dry_run } => cli.finish(&node.rollback(&origin, None, None, *dry_run)?),
         Command::Watch => node.watch(),
-        Command::Kubernetes(command) => {
-            command.run(&cli.root, &|line| drop(writeln!(io::stderr(), "{line}")))
+        Command::Pull { once, name } => {
+            let mut puller = Puller::new(&node, name.as_deref(), &log)?;
+            if !once {
+                puller.run();
+                return Ok(());
+            }
+            let status = puller.poll()?;
+            let line = match status.release {
+                Some(release) => format!("At release {}.", release.short()),
+                None => "This node holds no release.".into(),
+            };
+            cli.print(&status, vec![line])?;
+            match (&status.problem, puller.failure(&status)) {
+                (Some(problem), _) => bail!("{problem}"),
+                (None, Some(failed)) => bail!(
+                    "release {} failed here; change it, or run `kbuild reapply --retry`. Then, {}",
+                    failed.release.short(),
+                    failed.why
+                ),
+                (None, None) => Ok(()),
+            }
         }
+        Command::Kubernetes(command) => command.run(&cli.root, &log),
         Command::Status => {
             let status = node.status()?;
             cli.print(&status, status_lines(&status))
@@ -130,6 +160,10 @@ fn run(cli: &Cli) -> Result<()> {
             protocol::serve(&node, &mut io::stdin().lock(), &mut io::stdout().lock())
         }
     }
+}
+
+fn log(line: &str) {
+    let _ = writeln!(io::stderr(), "{line}");
 }
 
 /// A terminal or a connection that goes away must not stop a run half way.

@@ -10,6 +10,7 @@ pub mod cli;
 pub mod config;
 mod engine;
 pub mod kubernetes;
+mod machine;
 pub mod protocol;
 pub mod pull;
 mod report;

@@ -1,14 +1,14 @@
 //! The API server, the controllers, and what is applied to the cluster.
 
-use kbuild_agent::kubernetes::{ADDONS_DIR, CONTROL_HEALTH, SEED_DIR};
+use kbuild_agent::kubernetes::{ADDONS_DIR, CONTROL_HEALTH, JOIN_GROUP, SEED_DIR};
 use serde_json::{Value, json};
 
 use super::service::{RENEW_FIRST, Service};
 use super::{
-    AGENT, Member, Options, add_check, api_port, certificate, etcd, key, kubeconfig, runtime,
-    trusted, url_host,
+    AGENT, Member, Options, add_check, api_port, certificate, etcd, joining, key, kubeconfig,
+    runtime, trusted, url_host,
 };
-use crate::cluster::Probe;
+use crate::cluster::{Pool, Probe};
 use crate::node::Bundle;
 
 pub const ENCRYPTION_CONFIG: &str = "/etc/kubernetes/encryption.json";
@@ -16,6 +16,7 @@ pub const ENCRYPTION_CONFIG: &str = "/etc/kubernetes/encryption.json";
 pub const SIGNING_CA: &str = "/etc/kubernetes/signing-ca.pem";
 const ADMISSION: &str = "enable-admission-plugins";
 const NODE_RESTRICTION: &str = "NodeRestriction";
+const RBAC: &str = "rbac.authorization.k8s.io";
 const OIDC_CA: &str = "/etc/kubernetes/oidc-ca.pem";
 
 pub fn service_account_keys() -> String {
@@ -25,7 +26,7 @@ pub fn service_account_keys() -> String {
 pub fn add(member: &Member, bundle: &mut Bundle) {
     add_apiserver(member, bundle);
     add_controllers(member, bundle);
-    add_addons(&member.kubernetes.options, bundle);
+    add_addons(member, bundle);
     Service::running("kbuild-control", format!("{AGENT} control")).add_to(bundle);
     add_check(
         bundle,
@@ -100,6 +101,9 @@ fn add_apiserver(member: &Member, bundle: &mut Bundle) {
         }
         // The issuer is the one thing that the API server fetches from outside.
         runtime::add_proxy(member, bundle, "kube-apiserver");
+    }
+    if joining::pools(member.cluster).next().is_some() {
+        service = service.flag_from("enable-bootstrap-token-auth", true, "pools");
     }
     let flags = &member.config.apiserver;
     if !flags.contains_key("etcd-servers") {
@@ -190,8 +194,10 @@ fn add_controllers(member: &Member, bundle: &mut Bundle) {
 }
 
 /// `kbuild-agent control` applies these in the order of their names.
-fn add_addons(options: &Options, bundle: &mut Bundle) {
-    let rules = json!({"apiVersion": "v1", "kind": "List", "items": access_rules(options)});
+fn add_addons(member: &Member, bundle: &mut Bundle) {
+    let options = &member.kubernetes.options;
+    let items = [access_rules(options), joining_access_rules(member)].concat();
+    let rules = json!({"apiVersion": "v1", "kind": "List", "items": items});
     bundle.file(
         format!("{ADDONS_DIR}/000-kbuild.json"),
         format!("{rules:#}\n"),
@@ -207,14 +213,6 @@ fn add_addons(options: &Options, bundle: &mut Bundle) {
 
 /// A node's own services use the kubelet's certificate, and write nothing but events.
 fn access_rules(options: &Options) -> Vec<Value> {
-    const RBAC: &str = "rbac.authorization.k8s.io";
-    let binding = |name: &str, role: &str, group: &str| {
-        json!({
-            "apiVersion": format!("{RBAC}/v1"), "kind": "ClusterRoleBinding", "metadata": {"name": name},
-            "roleRef": {"apiGroup": RBAC, "kind": "ClusterRole", "name": role},
-            "subjects": [{"apiGroup": RBAC, "kind": "Group", "name": group}],
-        })
-    };
     let Options {
         pod_network,
         kube_proxy,
@@ -245,9 +243,41 @@ fn access_rules(options: &Options) -> Vec<Value> {
             "cluster-admin",
             "kubeadm:cluster-admins",
         ),
-        json!({
-            "apiVersion": format!("{RBAC}/v1"), "kind": "ClusterRole", "metadata": {"name": name}, "rules": rules,
-        }),
+        role(name, &rules),
         binding(name, name, "system:nodes"),
     ]
+}
+
+/// A join token can ask for certificates and read the answers, and no more.
+fn joining_access_rules(member: &Member) -> Vec<Value> {
+    let name = "kbuild:join";
+    let bind = |(pool, _): (&Pool, _)| {
+        binding(
+            &format!("{name}:{}", pool.name),
+            name,
+            &format!("{JOIN_GROUP}{}", pool.name),
+        )
+    };
+    let mut all: Vec<_> = joining::pools(member.cluster).map(bind).collect();
+    if !all.is_empty() {
+        let rule = json!({
+            "apiGroups": ["certificates.k8s.io"], "resources": ["certificatesigningrequests"], "verbs": ["create", "get"],
+        });
+        all.push(role(name, &[rule]));
+    }
+    all
+}
+
+fn role(name: &str, rules: &[Value]) -> Value {
+    json!({
+        "apiVersion": format!("{RBAC}/v1"), "kind": "ClusterRole", "metadata": {"name": name}, "rules": rules,
+    })
+}
+
+fn binding(name: &str, role: &str, group: &str) -> Value {
+    json!({
+        "apiVersion": format!("{RBAC}/v1"), "kind": "ClusterRoleBinding", "metadata": {"name": name},
+        "roleRef": {"apiGroup": RBAC, "kind": "ClusterRole", "name": role},
+        "subjects": [{"apiGroup": RBAC, "kind": "Group", "name": group}],
+    })
 }

@@ -2,12 +2,12 @@
 
 use anyhow::Result;
 use kbuild_agent::kubernetes::{
-    CONTROL_HEALTH, ControlPlaneSettings, NETWORK_HEALTH, NetworkSettings, NodeSettings,
-    SETTINGS_FILE,
+    CONTROL_HEALTH, ControlPlaneSettings, JOIN_FILE, JOIN_VERSION, JoinSettings, NETWORK_HEALTH,
+    NetworkSettings, NodeSettings, SETTINGS_FILE, host_environment,
 };
 
 use super::control_plane::{ENCRYPTION_CONFIG, SIGNING_CA, service_account_keys};
-use super::{HOST_ENV, Member, etcd, has_etcd_pool, key, trusted, url_host};
+use super::{HOST_ENV, Member, etcd, has_etcd_pool, joining, key, trusted};
 use crate::cluster::{Body, Cluster, Component, Content, Host, Pool};
 use crate::node::{Bundle, Entry};
 use crate::pki::{ENCRYPTION_KEY, ETCD_CLIENT_CA};
@@ -21,20 +21,65 @@ pub fn identity(cluster: &Cluster, pool: &Pool, host: &Host, secrets: &Secrets) 
     let mut identity = Identity {
         bundle: Bundle::default(),
         running: running(&member),
-        host,
         secrets,
     };
-    identity.add_names(&member)?;
+    identity.add_names(&member, host)?;
     if member.runs(Component::Etcd) {
-        identity.add_etcd(has_etcd_pool(cluster))?;
+        identity.add_etcd(host, has_etcd_pool(cluster))?;
     }
     if member.is_control_plane() {
-        identity.add_control_plane(has_etcd_pool(cluster))?;
+        identity.add_control_plane(host, has_etcd_pool(cluster))?;
+        joining::add_token_secrets(cluster, &mut identity.bundle);
     }
     if member.runs(Component::Kubelet) {
-        identity.add_node()?;
+        identity.add_node(host)?;
     }
     Ok(identity.bundle)
+}
+
+/// What a machine of a pool that pulls needs to get itself the rest.
+pub fn joining_identity(cluster: &Cluster, pool: &Pool, secrets: &Secrets) -> Result<Bundle> {
+    let member = Member::of(cluster, pool, &pool.config).filter(|_| pool.has_nodes());
+    let Some((member, pulling)) = member.zip(pool.pulling.as_ref()) else {
+        return Ok(Bundle::default());
+    };
+    let components = running(&member);
+    let mut identity = Identity {
+        bundle: Bundle::default(),
+        running: [&components[..], &[joining::SERVICE]].concat(),
+        secrets,
+    };
+    joining::add_unit(&components, &mut identity.bundle);
+    let settings = JoinSettings {
+        version: JOIN_VERSION,
+        api: member.api_url(),
+        addresses: pulling.addresses.iter().map(|range| range.net()).collect(),
+        network: network_settings(&member),
+    };
+    let json = serde_json::to_string_pretty(&settings)? + "\n";
+    let ranges = Vec::from_iter(pulling.addresses.iter().map(ToString::to_string)).join(", ");
+    (identity.file(JOIN_FILE, json, &[joining::SERVICE, "kbuild-network"]))
+        .input("server", member.api_url(), "cluster.endpoint")
+        .input(
+            "addresses",
+            ranges,
+            &format!("pools.{}.addresses", pool.name),
+        );
+    joining::add_token(pool, &mut identity.bundle);
+    identity.ca("ca", &identity.running.clone())?;
+    Ok(identity.bundle)
+}
+
+fn network_settings(member: &Member) -> Option<NetworkSettings> {
+    let nodes = member.cluster.network.nodes.iter();
+    (member.runs(Component::Kubelet) && member.kubernetes.options.pod_network).then(|| {
+        NetworkSettings {
+            pods: vec![member.kubernetes.pods.net()],
+            nodes: nodes.map(|range| range.net()).collect(),
+            mtu: None,
+            health: NETWORK_HEALTH,
+        }
+    })
 }
 
 /// The services on the member's hosts.
@@ -60,17 +105,13 @@ fn running(member: &Member) -> Vec<&'static str> {
 struct Identity<'a> {
     bundle: Bundle,
     running: Vec<&'static str>,
-    host: &'a Host,
     secrets: &'a Secrets,
 }
 
 impl Identity<'_> {
-    fn add_names(&mut self, member: &Member) -> Result<()> {
-        let Host { name, address, .. } = self.host;
-        let text = format!(
-            "NODE_NAME={name}\nNODE_IP={address}\nNODE_URL_HOST={}\n",
-            url_host(address)
-        );
+    fn add_names(&mut self, member: &Member, host: &Host) -> Result<()> {
+        let Host { name, address, .. } = host;
+        let text = host_environment(name, &address.to_string());
         let key = format!("pools.{}.hosts.{name}", member.pool.name);
         self.file(HOST_ENV, text, &self.running.clone())
             .input("address", address, &key);
@@ -86,29 +127,18 @@ impl Identity<'_> {
             }),
             etcd: (member.runs(Component::Etcd))
                 .then(|| format!("https://127.0.0.1:{}", etcd::CLIENT_PORT)),
-            network: (is_node && member.kubernetes.options.pod_network).then(|| NetworkSettings {
-                pods: vec![member.kubernetes.pods.net()],
-                nodes: member
-                    .cluster
-                    .network
-                    .nodes
-                    .iter()
-                    .map(|range| range.net())
-                    .collect(),
-                mtu: None,
-                health: NETWORK_HEALTH,
-            }),
+            network: network_settings(member),
         };
         let json = serde_json::to_string_pretty(&settings)? + "\n";
         self.file(SETTINGS_FILE, json, &["kbuild-control", "kbuild-network"]);
         Ok(())
     }
 
-    fn add_etcd(&mut self, is_own_pool: bool) -> Result<()> {
+    fn add_etcd(&mut self, host: &Host, is_own_pool: bool) -> Result<()> {
         self.ca("etcd-ca", &["etcd", "kube-apiserver"])?;
         self.key("etcd-ca", "etcd-ca", &[])?;
         for name in ["etcd-server", "etcd-peer"] {
-            self.own_leaf(name, &["etcd"])?.owner = "etcd:etcd".parse()?;
+            self.own_leaf(host, name, &["etcd"])?.owner = "etcd:etcd".parse()?;
         }
         self.leaf("etcd-healthcheck-client", &[])?;
         let mut cas = self.public("etcd-ca")?;
@@ -120,10 +150,10 @@ impl Identity<'_> {
         Ok(())
     }
 
-    fn add_control_plane(&mut self, has_etcd_pool: bool) -> Result<()> {
+    fn add_control_plane(&mut self, host: &Host, has_etcd_pool: bool) -> Result<()> {
         const API: &str = "kube-apiserver";
         const MANAGER: &str = "kube-controller-manager";
-        self.own_leaf("apiserver", &[API])?;
+        self.own_leaf(host, "apiserver", &[API])?;
         for name in [
             "apiserver-etcd-client",
             "apiserver-kubelet-client",
@@ -156,7 +186,7 @@ impl Identity<'_> {
         Ok(())
     }
 
-    fn add_node(&mut self) -> Result<()> {
+    fn add_node(&mut self, host: &Host) -> Result<()> {
         let all_but_etcd: Vec<_> = self
             .running
             .iter()
@@ -164,8 +194,9 @@ impl Identity<'_> {
             .filter(|unit| *unit != "etcd")
             .collect();
         self.ca("ca", &all_but_etcd)?;
-        self.own_leaf("kubelet-server", &["kubelet"])?;
+        self.own_leaf(host, "kubelet-server", &["kubelet"])?;
         self.own_leaf(
+            host,
             "kubelet-client",
             &["kubelet", "kube-proxy", "coredns", "kbuild-network"],
         )?;
@@ -182,8 +213,8 @@ impl Identity<'_> {
         self.pair(name, name, units)
     }
 
-    fn own_leaf(&mut self, name: &str, units: &[&str]) -> Result<&mut Entry> {
-        self.pair(name, &format!("{name}/{}", self.host.name), units)
+    fn own_leaf(&mut self, host: &Host, name: &str, units: &[&str]) -> Result<&mut Entry> {
+        self.pair(name, &format!("{name}/{}", host.name), units)
     }
 
     /// Gives the key's entry.

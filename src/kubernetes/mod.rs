@@ -1,11 +1,13 @@
 //! What each role runs, as files and units. Components are systemd units from the image's binaries.
 //!
 //! [`shared`] is the same for a whole pool: units take the host's name and address from
-//! [`HOST_ENV`], which [`identity`] gives with the host's certificates.
+//! [`HOST_ENV`], which [`identity`] gives with the host's certificates. A machine that no spec lists
+//! makes its own, from [`joining_identity`].
 
 mod control_plane;
 mod etcd;
 mod identity;
+mod joining;
 mod node;
 mod options;
 mod runtime;
@@ -14,11 +16,11 @@ mod service;
 mod tests;
 
 use anyhow::Result;
-use kbuild_agent::kubernetes::{LIVE_DIR, SEED_DIR};
+use kbuild_agent::kubernetes::{HOST_ENV, LIVE_DIR, SEED_DIR};
 use serde_json::json;
 
 pub use etcd::MEMBERS_ENV;
-pub use identity::identity;
+pub use identity::{identity, joining_identity};
 pub use options::{Manifest, Oidc, Options, Proxy};
 
 use crate::cluster::{
@@ -29,7 +31,6 @@ use crate::node::Bundle;
 /// The recipe that puts the binaries in an image.
 pub const RECIPE: &str = "kubernetes";
 
-const HOST_ENV: &str = "/etc/kubernetes/host.env";
 const AGENT: &str = "/usr/bin/kbuild-agent";
 const DEFAULT_API_PORT: u16 = 6443;
 
@@ -119,6 +120,7 @@ pub fn shared(cluster: &Cluster, pool: &Pool, config: &Config) -> Result<Bundle>
     }
     if member.is_control_plane() {
         control_plane::add(&member, &mut bundle);
+        joining::add_rules(&member, &mut bundle)?;
     }
     if member.runs(Component::Kubelet) {
         runtime::add(&member, &mut bundle);

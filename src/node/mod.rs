@@ -87,6 +87,25 @@ pub fn host_layer(
     make().with_context(|| format!("cannot make the config of host {}", host.name))
 }
 
+/// For a pool that pulls, what stands in the place of each host's layer. It is the same for all its
+/// machines, and empty unless they become Nodes. The user's own config wins, as on a listed host.
+pub fn joining_layer(
+    cluster: &Cluster,
+    pool: &Pool,
+    below: &Layer,
+    secrets: &Secrets,
+) -> Result<Layer> {
+    let make = || {
+        let mut own = kubernetes::joining_identity(cluster, pool, secrets)?;
+        let below = &below.bundle;
+        own.entries
+            .retain(|path, _| !below.entries.contains_key(path));
+        own.units.retain(|name, _| !below.units.contains_key(name));
+        pack::layer(own, Omit::default(), secrets)
+    };
+    make().with_context(|| format!("cannot make the config that joins pool {}", pool.name))
+}
+
 fn bundle(cluster: &Cluster, pool: &Pool, config: &Config) -> Result<Bundle> {
     let mut bundle = kubernetes::shared(cluster, pool, config)?;
     bundle.overlay(config);

@@ -165,7 +165,7 @@ fn local_names(host: &Host) -> Result<impl Iterator<Item = Address>> {
     ]))
 }
 
-fn api_names(kubernetes: &Kubernetes) -> Result<Vec<Address>> {
+pub fn api_names(kubernetes: &Kubernetes) -> Result<Vec<Address>> {
     let mut names = vec![
         "kubernetes".parse()?,
         "kubernetes.default".parse()?,

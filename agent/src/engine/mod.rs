@@ -44,7 +44,7 @@ use state::{State, StateDirectory};
 use system::{Local, Patience, System};
 
 /// Written from the node's user data.
-const IDENTITY: &str = "/etc/kbuild/identity.json";
+pub const IDENTITY: &str = "/etc/kbuild/identity.json";
 const WATCH_INTERVAL: Duration = Duration::from_millis(200);
 const WATCH_RETRIES: u32 = 100;
 const WATCH_RETRY_INTERVAL: Duration = Duration::from_secs(3);

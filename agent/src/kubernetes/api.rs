@@ -27,8 +27,14 @@ pub struct Api {
     url: String,
     pki: Pki,
     ca: &'static str,
-    user: &'static str,
+    user: User,
     client: Mutex<Option<(Credentials, Client)>>,
+}
+
+enum User {
+    /// By its name on this host.
+    Certificate(&'static str),
+    Token(String),
 }
 
 pub struct Reply {
@@ -48,6 +54,14 @@ pub struct Metadata {
 
 impl Api {
     pub fn new(root: &Path, url: &str, ca: &'static str, user: &'static str) -> Self {
+        Self::calling_as(root, url, ca, User::Certificate(user))
+    }
+
+    pub fn with_token(root: &Path, url: &str, token: &str) -> Self {
+        Self::calling_as(root, url, "ca", User::Token(token.into()))
+    }
+
+    fn calling_as(root: &Path, url: &str, ca: &'static str, user: User) -> Self {
         Self {
             url: url.trim_end_matches('/').to_owned(),
             pki: Pki::new(root),
@@ -108,32 +122,47 @@ impl Api {
     }
 
     fn request(&self, method: Method, path: &str) -> Result<RequestBuilder> {
-        let credentials = self.pki.credentials(self.ca, self.user)?;
+        let certificate = match self.user {
+            User::Certificate(name) => Some(name),
+            User::Token(_) => None,
+        };
+        let credentials = self.pki.credentials(self.ca, certificate)?;
         let mut kept = self.client.lock().unwrap_or_else(PoisonError::into_inner);
         let client = match &*kept {
             Some((used, client)) if *used == credentials => client.clone(),
             _ => {
-                let client = client(&credentials)
-                    .with_context(|| format!("cannot use {} and {} for TLS", self.user, self.ca))?;
+                let client = client(&credentials).with_context(|| {
+                    format!(
+                        "cannot use {} and {} for TLS",
+                        certificate.unwrap_or("a token"),
+                        self.ca
+                    )
+                })?;
                 *kept = Some((credentials, client.clone()));
                 client
             }
         };
-        Ok(client.request(method, format!("{}{path}", self.url)))
+        let request = client.request(method, format!("{}{path}", self.url));
+        Ok(match &self.user {
+            User::Certificate(_) => request,
+            User::Token(token) => request.bearer_auth(token),
+        })
     }
 }
 
 fn client(credentials: &Credentials) -> Result<Client> {
-    let builder = Client::builder()
+    let mut builder = Client::builder()
         .user_agent(concat!("kbuild-agent/", env!("CARGO_PKG_VERSION")))
         .no_proxy()
         .https_only(true)
         .redirect(reqwest::redirect::Policy::none())
         .tls_certs_only(Certificate::from_pem_bundle(&credentials.trusted)?)
-        .identity(Identity::from_pem(credentials.identity.as_bytes())?)
         .connect_timeout(CONNECT_TIME)
         .tcp_keepalive(KEEPALIVE)
         .tcp_keepalive_interval(KEEPALIVE / 2);
+    if let Some(identity) = &credentials.identity {
+        builder = builder.identity(Identity::from_pem(identity.as_bytes())?);
+    }
     Ok(builder.build()?)
 }
 

@@ -11,8 +11,12 @@
 //!   `kubelet-client` and `kubelet-server` can be renewed without their CA's `NAME.key` beside it.
 //! - On the control plane, manifests in [`ADDONS_DIR`]. `control` notices changes by itself.
 //!
+//! A machine that no spec lists gets a [`JoinSettings`] and its pool's token instead of the first two,
+//! and `join` makes them, if the control plane's [`JoinRules`] allow.
+//!
 //! | Command | Unit | Order |
 //! |---|---|---|
+//! | `join` | `Type=oneshot` | before each component |
 //! | `certs sync` | `ExecStartPre=` of each component | |
 //! | `certs renew` | `Type=oneshot`, from an hourly timer with a random delay | |
 //! | `network` | `Type=exec`, `Restart=always` | none: it waits for the API and its Node |
@@ -29,6 +33,8 @@ mod call;
 mod certs;
 mod control;
 mod health;
+mod join;
+mod joining;
 mod network;
 mod retry;
 mod settings;
@@ -43,9 +49,16 @@ use anyhow::Result;
 
 pub use call::{Answer, Call, EtcdMember, EtcdStatus, answer};
 pub use certs::certificate_expiry;
+pub(crate) use join::take_join_problem;
+pub use joining::{
+    JOIN_FILE, JOIN_GROUP, JOIN_RULES_FILE, JOIN_TOKEN_FILE, JOIN_VERSION, JoinRules, JoinSettings,
+    PoolRules, Taint, name_fits,
+};
 pub use settings::{ControlPlaneSettings, NetworkSettings, NodeSettings};
 
 pub const SETTINGS_FILE: &str = "/etc/kubernetes/node.json";
+/// Holds [`host_environment`].
+pub const HOST_ENV: &str = "/etc/kubernetes/host.env";
 pub const SEED_DIR: &str = "/etc/kubernetes/pki";
 pub const LIVE_DIR: &str = "/var/lib/kubernetes/pki";
 pub const ADDONS_DIR: &str = "/etc/kubernetes/addons";
@@ -53,6 +66,15 @@ pub const ADDONS_DIR: &str = "/etc/kubernetes/addons";
 pub const CONTROL_HEALTH: SocketAddr = SocketAddr::new(IpAddr::V4(Ipv4Addr::LOCALHOST), 10246);
 /// `/healthz` here is 200 when this node's pod network is set up, and otherwise says why not.
 pub const NETWORK_HEALTH: SocketAddr = SocketAddr::new(IpAddr::V4(Ipv4Addr::LOCALHOST), 10247);
+
+/// The variables from which units take the host's name and address.
+pub fn host_environment(name: &str, address: &str) -> String {
+    let url_host = match address.contains(':') {
+        true => format!("[{address}]"),
+        false => address.to_owned(),
+    };
+    format!("NODE_NAME={name}\nNODE_IP={address}\nNODE_URL_HOST={url_host}\n")
+}
 
 /// Takes one line for the journal.
 pub type Log<'a> = &'a (dyn Fn(&str) + Sync);
@@ -62,6 +84,15 @@ pub enum Command {
     /// Keep this host's Kubernetes certificates valid
     #[command(subcommand)]
     Certs(CertsCommand),
+    /// Get this machine a name and certificates in its cluster, with its pool's join token
+    Join {
+        /// This node's name [default: the host name]
+        #[arg(long)]
+        name: Option<String>,
+        /// This node's address [default: the one that it reaches the API server from]
+        #[arg(long)]
+        address: Option<IpAddr>,
+    },
     /// Run the pod network
     Network,
     /// Apply addons and answer kubelets' certificate requests, on the control plane
@@ -86,6 +117,7 @@ impl Command {
         match self {
             Self::Certs(CertsCommand::Sync) => certs::sync(root, log),
             Self::Certs(CertsCommand::Renew { force }) => certs::renew(root, *force, log),
+            Self::Join { name, address } => join::run(root, name.as_deref(), *address, log),
             Self::Network => network::run(root, log),
             Self::Control => control::run(root, log),
         }
@@ -100,6 +132,6 @@ fn spawn<'scope>(scope: &'scope Scope<'scope, '_>, part: impl FnOnce() + Send + 
     });
 }
 
-fn under(root: &Path, path: &str) -> PathBuf {
+pub(crate) fn under(root: &Path, path: &str) -> PathBuf {
     root.join(path.trim_start_matches('/'))
 }

@@ -45,7 +45,7 @@ pub fn follow<T: DeserializeOwned>(
     }
 }
 
-fn list<T: DeserializeOwned>(api: &Api, path: &str) -> Result<(Vec<T>, String)> {
+pub fn list<T: DeserializeOwned>(api: &Api, path: &str) -> Result<(Vec<T>, String)> {
     #[derive(Deserialize)]
     struct Page<T> {
         metadata: PageMetadata,

@@ -4,18 +4,26 @@
 //! [`Voucher`] for a deploy key; that signs a pool's [`Pointer`]; and the pointer names a
 //! [`Release`] by its hash, which names layers and sealed secrets by theirs. Nodes answer with a
 //! [`NodeStatus`]. [`Layout`] says where each of them lies.
+//!
+//! The node's side is [`puller`], which reaches the store through [`source`], decides by its
+//! [`memory`], and has [`take`] apply a release.
 
 mod layout;
+mod memory;
 mod pointer;
 mod pool_key;
+mod puller;
 mod release;
 mod settings;
 mod signed;
+mod source;
 mod status;
+mod take;
 
 pub use layout::{Layout, is_node_name};
 pub use pointer::{Pointer, Voucher};
 pub use pool_key::PoolKey;
+pub(crate) use puller::Puller;
 pub use release::{Release, SealedSecret};
 pub use settings::{
     POOL_KEY_PATH, SETTINGS_PATH, STORE_ENVIRONMENT_PATH, Settings, store_environment,

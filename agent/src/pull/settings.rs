@@ -51,7 +51,7 @@ pub fn store_environment(
     region: Option<&str>,
 ) -> BTreeMap<String, String> {
     let variable = match url.split_once("://") {
-        Some(("az", _)) => "AZURE_STORAGE_ENDPOINT",
+        Some(("az", _)) => "AZURE_STORAGE_SERVICE_ENDPOINT",
         Some(("gs", _)) => "STORAGE_EMULATOR_HOST",
         _ => "AWS_ENDPOINT_URL_S3",
     };

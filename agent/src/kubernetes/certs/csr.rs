@@ -1,20 +1,22 @@
-//! A kubelet's renewal through the CSR API. The request carries the certificate to be renewed in
+//! A kubelet's certificates through the CSR API. A renewal carries the certificate to be renewed in
 //! an annotation, so that the approver needs no list of hosts.
 
+use std::net::IpAddr;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 use rcgen::KeyPair;
 use reqwest::Method;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::x509::{Certificate, LEAF_LIFE};
+use super::x509::{Certificate, Claims, LEAF_LIFE, Name, Request};
 use super::{decode, encode};
 use crate::kubernetes::api::{Api, escape};
 use crate::kubernetes::retry::jitter;
 
 pub const PATH: &str = "/apis/certificates.k8s.io/v1/certificatesigningrequests";
+pub const NODES_GROUP: &str = "system:nodes";
 const RENEWS: &str = "kbuild/renews";
 const PATIENCE: Duration = Duration::from_secs(60);
 
@@ -40,7 +42,20 @@ impl Purpose {
         }
     }
 
-    pub fn usages(self) -> [&'static str; 2] {
+    /// What a node's certificate says. Only the serving one has the address.
+    pub fn claims(self, name: &str, address: IpAddr) -> Claims {
+        let is_server = self == Self::Serving;
+        let names = [Name::Dns(name.into()), Name::Ip(address)];
+        Claims {
+            common_name: Some(format!("system:node:{name}")),
+            organization: Some(NODES_GROUP.into()),
+            names: names.into_iter().filter(|_| is_server).collect(),
+            is_server,
+            is_client: !is_server,
+        }
+    }
+
+    fn usages(self) -> [&'static str; 2] {
         match self {
             Self::Client => ["digital signature", "client auth"],
             Self::Serving => ["digital signature", "server auth"],
@@ -53,11 +68,12 @@ impl Purpose {
 pub struct Csr(pub Value);
 
 impl Csr {
-    pub fn new(purpose: Purpose, current: &Certificate, request: &str) -> Self {
+    pub fn new(purpose: Purpose, current: Option<&Certificate>, request: &str) -> Self {
+        let annotations = current.map(|current| json!({ RENEWS: current.pem() }));
         Self(json!({
             "apiVersion": "certificates.k8s.io/v1",
             "kind": "CertificateSigningRequest",
-            "metadata": { "generateName": "kbuild-", "annotations": { RENEWS: current.pem() } },
+            "metadata": { "generateName": "kbuild-", "annotations": annotations },
             "spec": {
                 "request": encode(request.as_bytes()),
                 "signerName": purpose.signer(),
@@ -78,6 +94,22 @@ impl Csr {
     pub fn purpose(&self) -> Option<Purpose> {
         let mut all = [Purpose::Client, Purpose::Serving].into_iter();
         all.find(|purpose| self.0["spec"]["signerName"] == purpose.signer())
+    }
+
+    /// The requester's. The API server fills them in.
+    pub fn groups(&self) -> impl Iterator<Item = &str> {
+        let groups = self.0["spec"]["groups"].as_array().into_iter().flatten();
+        groups.filter_map(Value::as_str)
+    }
+
+    pub fn request(&self, purpose: Purpose) -> Result<Request> {
+        let spec = &self.0["spec"];
+        ensure!(
+            spec["usages"] == json!(purpose.usages()),
+            "it asks for other usages than a kubelet's"
+        );
+        let pem = decode(spec["request"].as_str().unwrap_or_default());
+        (pem.and_then(|pem| Request::parse(&pem))).context("the request is unusable")
     }
 
     pub fn attached(&self) -> Option<&str> {
@@ -107,12 +139,28 @@ pub fn renew(
     current: &Certificate,
     key: &KeyPair,
 ) -> Result<Certificate> {
-    let request = Csr::new(purpose, current, &current.claims()?.request(key)?);
+    let request = current.claims()?.request(key)?;
+    submit(api, &Csr::new(purpose, Some(current), &request))
+}
+
+/// The control plane said no.
+#[derive(Debug)]
+pub struct Refused(String);
+
+impl std::error::Error for Refused {}
+
+impl std::fmt::Display for Refused {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str(&self.0)
+    }
+}
+
+pub fn submit(api: &Api, request: &Csr) -> Result<Certificate> {
     let mut csr: Csr = api.write(Method::POST, PATH, &request.0)?.json()?;
     let (started, name) = (Instant::now(), csr.name().to_owned());
     loop {
         match (csr.decision(), csr.issued()) {
-            (Some(Err(why)), _) => bail!("request {name} was refused: {why}"),
+            (Some(Err(why)), _) => bail!(Refused(format!("request {name} was refused: {why}"))),
             (Some(Ok(())), Some(issued)) => return Certificate::first(&decode(issued)?),
             _ if started.elapsed() > PATIENCE => {
                 bail!(

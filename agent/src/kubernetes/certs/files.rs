@@ -20,7 +20,7 @@ pub struct Pki {
 pub struct Credentials {
     pub trusted: Vec<u8>,
     /// The certificate and its private key.
-    pub identity: String,
+    pub identity: Option<String>,
 }
 
 impl Pki {
@@ -128,11 +128,14 @@ impl Pki {
         Ok(write("crt", certificate)?)
     }
 
-    pub fn credentials(&self, ca: &str, user: &str) -> Result<Credentials> {
+    pub fn credentials(&self, ca: &str, user: Option<&str>) -> Result<Credentials> {
+        let identity = |user| {
+            let key = fs_err::read_to_string(self.seed_path(user, "key"))?;
+            anyhow::Ok(self.current(user)?.pem() + &key)
+        };
         Ok(Credentials {
             trusted: fs_err::read(self.seed_path(ca, "crt"))?,
-            identity: self.current(user)?.pem()
-                + &fs_err::read_to_string(self.seed_path(user, "key"))?,
+            identity: user.map(identity).transpose()?,
         })
     }
 }

@@ -1,7 +1,8 @@
-//! Answers kubelets' renewals. A node gets what a certificate of its own already says, and no more.
+//! Answers kubelets' requests. A node gets what a certificate of its own already says, and no more;
+//! a machine with a join token gets what [`Admission`] allows.
 //!
 //! It signs before it approves, which keeps the controller manager from signing: that one backdates
-//! by five minutes only. Requests that attach no certificate are left for other approvers.
+//! by five minutes only. All other requests are left for other approvers.
 
 use std::path::Path;
 
@@ -10,22 +11,21 @@ use reqwest::Method;
 use serde_json::json;
 use time::OffsetDateTime;
 
-use crate::kubernetes::Log;
+use super::admission::Admission;
 use crate::kubernetes::api::Api;
-use crate::kubernetes::certs::csr::{self, Csr, Purpose};
+use crate::kubernetes::certs::csr::{self, Csr, NODES_GROUP, Purpose};
 use crate::kubernetes::certs::x509::{Certificate, Request};
-use crate::kubernetes::certs::{Pki, decode, encode};
+use crate::kubernetes::certs::{Pki, encode};
 use crate::kubernetes::retry::Retry;
 use crate::kubernetes::watch::{Event, follow};
+use crate::kubernetes::{JOIN_GROUP, Log};
 
-const NODES: &str = "system:nodes";
-
-pub fn run(root: &Path, api: &Api, log: Log) -> ! {
+pub fn run(root: &Path, api: &Api, admission: &Admission, log: Log) -> ! {
     let pki = Pki::new(root);
     // One request that cannot be settled must not hold up the rest. Its node asks again.
     let settle = |csr: Csr| {
         let name = csr.name().to_owned();
-        match settle(api, &pki, csr) {
+        match settle(api, &pki, admission, csr) {
             Ok(None) => {}
             Ok(Some(outcome)) => log(&format!("request {name}: {outcome}")),
             Err(error) => log(&format!("cannot answer request {name}: {error:#}")),
@@ -44,13 +44,28 @@ pub fn run(root: &Path, api: &Api, log: Log) -> ! {
 }
 
 /// Says what it did, if anything.
-fn settle(api: &Api, pki: &Pki, mut csr: Csr) -> Result<Option<String>> {
-    let is_ours = csr.attached().is_some() && csr.decision().is_none();
+fn settle(api: &Api, pki: &Pki, admission: &Admission, mut csr: Csr) -> Result<Option<String>> {
+    let pool = csr
+        .groups()
+        .find_map(|group| group.strip_prefix(JOIN_GROUP));
+    let is_ours = (pool.is_some() || csr.attached().is_some()) && csr.decision().is_none();
     let Some(purpose) = csr.purpose().filter(|_| is_ours) else {
         return Ok(None);
     };
     let now = OffsetDateTime::now_utc();
-    let (verdict, message) = match judge(&csr, purpose, &pki.bundle("ca")?, now) {
+    let (judged, reason, grounds) = match pool {
+        Some(pool) => (
+            admission.judge(&csr, purpose, pool)?,
+            "KbuildJoin",
+            format!("it fits the pool {pool}"),
+        ),
+        None => (
+            judge(&csr, purpose, &pki.bundle("ca")?, now),
+            "KbuildRenewal",
+            "it renews the requester's own certificate".into(),
+        ),
+    };
+    let (verdict, message) = match judged {
         Ok(request) => {
             if csr.issued().is_none() && pki.has_key("ca") {
                 let signed = pki.signer("ca")?.sign(&request.claims, &request.key, now)?;
@@ -60,14 +75,12 @@ fn settle(api: &Api, pki: &Pki, mut csr: Csr) -> Result<Option<String>> {
                     None => return Ok(None),
                 }
             }
-            (
-                "Approved",
-                "it renews the requester's own certificate".into(),
-            )
+            ("Approved", grounds)
         }
         Err(cause) => ("Denied", format!("{cause:#}")),
     };
-    csr.0["status"]["conditions"] = json!([{ "type": verdict, "status": "True", "reason": "KbuildRenewal", "message": message }]);
+    csr.0["status"]["conditions"] =
+        json!([{ "type": verdict, "status": "True", "reason": reason, "message": message }]);
     Ok(update(api, &csr, "approval")?.map(|_| format!("{verdict}: {message}")))
 }
 
@@ -81,17 +94,12 @@ fn update(api: &Api, csr: &Csr, part: &str) -> Result<Option<Csr>> {
 
 /// What to sign, or why not. The API server, not the requester, fills in `username` and `groups`.
 fn judge(csr: &Csr, purpose: Purpose, cas: &[Certificate], now: OffsetDateTime) -> Result<Request> {
-    let spec = &csr.0["spec"];
-    let user = spec["username"].as_str().unwrap_or_default();
-    let mut groups = spec["groups"].as_array().into_iter().flatten();
+    let user = csr.0["spec"]["username"].as_str().unwrap_or_default();
     ensure!(
-        user.starts_with("system:node:") && groups.any(|group| group == NODES),
+        user.starts_with("system:node:") && csr.groups().any(|group| group == NODES_GROUP),
         "the requester is not a node"
     );
-    ensure!(
-        spec["usages"] == json!(purpose.usages()),
-        "it asks for other usages than a kubelet's"
-    );
+    let request = csr.request(purpose)?;
 
     let attached = Certificate::first(csr.attached().unwrap_or_default().as_bytes());
     let attached = attached.context("the attached certificate is unreadable")?;
@@ -107,7 +115,8 @@ fn judge(csr: &Csr, purpose: Purpose, cas: &[Certificate], now: OffsetDateTime) 
         .claims()
         .context("the attached certificate is no kubelet's")?;
     ensure!(
-        held.common_name.as_deref() == Some(user) && held.organization.as_deref() == Some(NODES),
+        held.common_name.as_deref() == Some(user)
+            && held.organization.as_deref() == Some(NODES_GROUP),
         "the attached certificate is not the requester's"
     );
     let is_serving = purpose == Purpose::Serving;
@@ -116,9 +125,6 @@ fn judge(csr: &Csr, purpose: Purpose, cas: &[Certificate], now: OffsetDateTime) 
         "the attached certificate has another purpose"
     );
 
-    let request =
-        decode(spec["request"].as_str().unwrap_or_default()).and_then(|pem| Request::parse(&pem));
-    let request = request.context("the request is unusable")?;
     ensure!(
         request.claims == held,
         "it asks for other names than the attached certificate has"
@@ -139,9 +145,13 @@ mod tests {
         let (ca, key) = (Ca::new(3650), KeyPair::generate().unwrap());
         let (own, other) = (serving("a", "192.0.2.1"), serving("b", "192.0.2.2"));
         let csr = |attached: &Certificate, asked: &Claims| {
-            let mut csr = Csr::new(Purpose::Serving, attached, &asked.request(&key).unwrap());
+            let mut csr = Csr::new(
+                Purpose::Serving,
+                Some(attached),
+                &asked.request(&key).unwrap(),
+            );
             csr.0["spec"]["username"] = "system:node:a".into();
-            csr.0["spec"]["groups"] = json!([NODES]);
+            csr.0["spec"]["groups"] = json!([NODES_GROUP]);
             csr
         };
         let held = ca.issue(&own, &key, 0);

@@ -2,9 +2,11 @@
 //! do twice.
 
 mod addons;
+mod admission;
 mod approver;
 mod discovery;
 mod manifests;
+mod pools;
 
 use std::path::Path;
 
@@ -20,9 +22,15 @@ pub fn run(root: &Path, log: Log) -> Result<()> {
     let api = Api::as_admin(root, settings);
     let health = Health::listen(settings.health, addons::NOT_YET)?;
     let addons = addons::Addons::new(root, &api, log);
+    let rules = pools::read_rules(root)?;
+    let admission = admission::Admission::new(&api, &rules);
     std::thread::scope(|scope| {
         spawn(scope, || health.serve(|| addons.unseen_change()));
-        spawn(scope, || approver::run(root, &api, log));
+        spawn(scope, || approver::run(root, &api, &admission, log));
+        if !rules.pools.is_empty() {
+            scope.spawn(|| pools::settle(&api, &rules, log));
+            spawn(scope, || admission.follow_nodes(log));
+        }
         spawn(scope, || addons.run(&health));
     });
     Ok(())
