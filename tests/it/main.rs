@@ -19,6 +19,8 @@ mod plan;
 mod reapply;
 mod repository;
 mod secrets;
+#[path = "../../cache/tests/servers/mod.rs"]
+mod servers;
 mod sources;
 mod spec;
 mod support;

@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, ensure};
 use kbuild_store::{Digest, atomic};
 
-use super::{Bucket, Listed, Object, Version};
+use super::{Bucket, Listed, Object, Version, check_key};
 
 pub struct Folder {
     root: PathBuf,
@@ -20,8 +20,7 @@ impl Folder {
     }
 
     fn path(&self, key: &str) -> Result<PathBuf> {
-        let is_name = |name: &str| !name.is_empty() && !name.starts_with('.');
-        ensure!(key.split('/').all(is_name), "{key:?} is not a key");
+        check_key(key)?;
         Ok(self.root.join(key))
     }
 
@@ -93,7 +92,7 @@ impl Bucket for Folder {
                 let name = entry.file_name().to_string_lossy().into_owned();
                 let key = format!("{folder}/{name}");
                 match if_present(entry.metadata())? {
-                    Some(_) if name.starts_with('.') => {}
+                    Some(_) if check_key(&name).is_err() => {}
                     Some(meta) if meta.is_dir() => folders.push(key),
                     Some(meta) => found.push(Listed {
                         key,

@@ -3,7 +3,7 @@
 use std::fmt;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Context, Result, bail, ensure};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Location {
@@ -19,7 +19,7 @@ impl Location {
             None => Ok(Self::Folder(base.join(text))),
             Some(("s3" | "gs" | "az" | "oci", _)) => {
                 let url = url::Url::parse(text)?;
-                ensure!(url.has_host(), "it names no bucket");
+                Remote::parse(&url)?;
                 Ok(Self::Remote(url))
             }
             Some((scheme, _)) => bail!("{scheme}:// is no kind of store that kbuild knows"),
@@ -34,4 +34,90 @@ impl fmt::Display for Location {
             Self::Remote(url) => url.fmt(f),
         }
     }
+}
+
+/// The parts of a remote store's URL.
+pub(super) struct Remote {
+    /// The URL without its settings, for messages.
+    pub name: String,
+    /// The bucket, the container, or the registry with its port.
+    pub host: String,
+    /// With no `/` at either end. May be empty.
+    pub prefix: String,
+    pub endpoint: Option<String>,
+    pub region: Option<String>,
+    pub account: Option<String>,
+}
+
+impl Remote {
+    pub fn parse(url: &url::Url) -> Result<Self> {
+        let host = url.host_str().context("it names no bucket")?;
+        ensure!(
+            url.username().is_empty() && url.password().is_none(),
+            "it holds credentials, which belong in the environment"
+        );
+        let host = match url.port() {
+            None => host.to_owned(),
+            Some(port) if url.scheme() == "oci" => format!("{host}:{port}"),
+            Some(_) => bail!("a bucket has no port; name a server with ?endpoint=URL"),
+        };
+        let prefix = url.path().trim_matches('/');
+        ensure!(
+            prefix.is_empty() || super::check_key(prefix).is_ok(),
+            "its path may hold only letters, digits, `.`, `-` and `_` between slashes"
+        );
+        if url.scheme() == "oci" {
+            ensure!(
+                !prefix.is_empty() && prefix == prefix.to_lowercase(),
+                "it needs a repository in lower case, as in oci://{host}/team/cache"
+            );
+        }
+        let mut remote = Self {
+            name: format!("{}://{host}/{prefix}", url.scheme()),
+            host,
+            prefix: prefix.into(),
+            endpoint: None,
+            region: None,
+            account: None,
+        };
+        remote
+            .name
+            .truncate(remote.name.trim_end_matches('/').len());
+        for (name, value) in url.query_pairs() {
+            let setting = match (url.scheme(), &*name) {
+                (_, "endpoint") => &mut remote.endpoint,
+                ("s3", "region") => &mut remote.region,
+                ("az", "account") => &mut remote.account,
+                _ => bail!(
+                    "{name:?} is no setting of this store; there are `endpoint`, \
+                     `region` for s3:// and `account` for az://"
+                ),
+            };
+            *setting = Some(value.into());
+        }
+        remote.endpoint.as_deref().map(endpoint).transpose()?;
+        Ok(remote)
+    }
+}
+
+/// Checks a server's address, and gives it with no `/` at its end.
+pub(super) fn endpoint(text: &str) -> Result<String> {
+    let url = url::Url::parse(text).ok().filter(|url| {
+        matches!(url.scheme(), "http" | "https")
+            && url.username().is_empty()
+            && url.password().is_none()
+            && url.query().is_none()
+    });
+    let url = url.context("an endpoint is https://HOST[:PORT] or http://, with no credentials")?;
+    Ok(url.as_str().trim_end_matches('/').into())
+}
+
+/// Whether the store is the cloud's own. A machine's role in a cloud means nothing to a look-alike.
+pub(super) fn is_within(endpoint: Option<&str>, domains: &[&str]) -> bool {
+    let Some(endpoint) = endpoint else {
+        return true;
+    };
+    let url = url::Url::parse(endpoint).ok();
+    let host = url.as_ref().and_then(url::Url::host_str).unwrap_or("");
+    domains.iter().any(|domain| host.ends_with(domain))
 }

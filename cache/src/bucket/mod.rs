@@ -4,17 +4,27 @@
 //! prefix. Every call blocks, retries what may pass, and ends in bounded time. A reader sees a whole
 //! object or none.
 
+mod aws;
+mod azure;
+mod cloud;
+mod credentials;
 mod folder;
+mod google;
 mod location;
+mod patience;
+mod registry;
 
 use std::collections::BTreeMap;
 use std::ops::Range;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Result, ensure};
 
 pub use location::Location;
+use location::Remote;
+pub use patience::Unavailable;
 
 /// Changes when an object's bytes do.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -61,13 +71,14 @@ pub trait Bucket: Send + Sync {
         keys.iter().map(|key| self.get(key, limit)).collect()
     }
 
-    /// An object that ends before `range` does gives fewer bytes, or an error.
+    /// An object that ends before `range` does gives fewer bytes, or an error. For objects that never
+    /// change: a registry may go on for a minute with the bytes that it first found.
     fn get_range(&self, key: &str, range: Range<u64>) -> Result<Option<Vec<u8>>>;
 
     fn put(&self, key: &str, bytes: Vec<u8>) -> Result<()>;
 
     /// Writes only if the object is `expected`, where `None` is absent. Gives the new version, or
-    /// `None` if the object was something else.
+    /// `None` if another writer's bytes are there. After an error, either may be so.
     fn put_if(
         &self,
         key: &str,
@@ -88,6 +99,10 @@ pub struct Options {
     pub environment: BTreeMap<String, String>,
     /// How long a server may stay silent.
     pub patience: Duration,
+    /// The server's address, for a look-alike. It comes before the URL's and the environment's.
+    pub endpoint: Option<String>,
+    /// Likewise, for S3.
+    pub region: Option<String>,
 }
 
 impl Options {
@@ -98,16 +113,52 @@ impl Options {
         Self {
             environment: variables.collect(),
             patience: Duration::from_secs(20),
+            endpoint: None,
+            region: None,
         }
+    }
+
+    /// The first of these variables that is set. CI systems set absent secrets to nothing.
+    fn variable(&self, names: &[&str]) -> Option<&str> {
+        let values = names.iter().filter_map(|name| self.environment.get(*name));
+        values.map(String::as_str).find(|value| !value.is_empty())
+    }
+
+    fn is_on(&self, name: &str) -> bool {
+        (self.variable(&[name])).is_some_and(|value| value.eq_ignore_ascii_case("true"))
+    }
+
+    /// The path that the variable gives, or else this one below the home directory.
+    fn path(&self, variable: &str, in_home: &str) -> Option<PathBuf> {
+        let usual = || Some(Path::new(self.variable(&["HOME"])?).join(in_home));
+        self.variable(&[variable]).map(PathBuf::from).or_else(usual)
     }
 }
 
 /// Contacts nothing yet.
-pub fn open(location: &Location, _options: &Options) -> Result<Arc<dyn Bucket>> {
-    match location {
-        Location::Folder(path) => Ok(Arc::new(folder::Folder::new(path))),
-        other => bail!("{other} is not supported"),
-    }
+pub fn open(location: &Location, options: &Options) -> Result<Arc<dyn Bucket>> {
+    let url = match location {
+        Location::Folder(path) => return Ok(Arc::new(folder::Folder::new(path))),
+        Location::Remote(url) => url,
+    };
+    let mut remote = Remote::parse(url)?;
+    remote.endpoint = options.endpoint.clone().or(remote.endpoint);
+    remote.region = options.region.clone().or(remote.region);
+    let connect = match url.scheme() {
+        "s3" => aws::connect,
+        "gs" => google::connect,
+        "az" => azure::connect,
+        _ => return Ok(Arc::new(registry::Registry::new(remote, options)?)),
+    };
+    Ok(Arc::new(cloud::Cloud::new(remote, options, connect)))
+}
+
+fn check_key(key: &str) -> Result<()> {
+    let is_allowed = |byte: u8| byte.is_ascii_alphanumeric() || b".-_".contains(&byte);
+    let is_name =
+        |name: &str| !name.is_empty() && !name.starts_with('.') && name.bytes().all(is_allowed);
+    ensure!(key.split('/').all(is_name), "{key:?} is not a key");
+    Ok(())
 }
 
 /// Some S3 look-alikes ignore conditions rather than refuse them, so this tries them, in `folder`.
