@@ -16,6 +16,7 @@ mod init;
 mod lock;
 mod node_services;
 mod plan;
+mod pull_agent;
 mod reapply;
 mod repository;
 mod secrets;

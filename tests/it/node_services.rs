@@ -2,6 +2,7 @@
 
 mod addons;
 mod certs;
+mod join;
 mod network;
 pub mod server;
 

@@ -115,7 +115,7 @@ impl<'a> Puller<'a> {
             Err(NotTaken::Failed(mut why)) => {
                 // The units that fail with the join say nothing of the cause.
                 if let Some(cause) = kubernetes::take_join_problem(self.node.path()) {
-                    why = format!("this node cannot join: {cause}");
+                    why = format!("this node cannot join: {cause}\n{why}");
                 }
                 (self.log)(&format!("release {} failed: {why}", wanted.short()));
                 let release = wanted;

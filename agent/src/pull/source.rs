@@ -44,8 +44,11 @@ impl Source {
         let key = PoolKey::parse(&read(POOL_KEY_PATH)?)
             .with_context(|| format!("{POOL_KEY_PATH} is damaged"))?;
 
-        let mut options = Options::from_environment();
-        options.environment.extend(settings.environment());
+        let mut options = Options {
+            endpoint: settings.endpoint.clone(),
+            region: settings.region.clone(),
+            ..Options::from_environment()
+        };
         match fs_err::read_to_string(under(root, STORE_ENVIRONMENT_PATH)) {
             Err(error) if error.kind() == ErrorKind::NotFound => {}
             text => options.environment.extend(variables(&text?)?),

@@ -55,3 +55,16 @@ fn a_status_counts_only_under_its_own_name_and_key() {
     assert_eq!(read(&signer, "web-1").unwrap(), status);
     assert!(read(&signer, "web-2").is_err() && read(&key(2), "web-1").is_err());
 }
+
+#[test]
+fn polls_are_spread_out_and_back_off_within_bounds() {
+    let seconds = |troubles, is_new, chance| {
+        puller::pause(std::time::Duration::from_secs(60), troubles, is_new, chance).as_secs()
+    };
+    assert_eq!([0.0, 1.0].map(|chance| seconds(0, false, chance)), [45, 75]);
+    assert_eq!(
+        [1, 2, 3, 999].map(|n| seconds(n, false, 0.5)),
+        [120, 240, 300, 300]
+    );
+    assert_eq!([1, 2, 3, 999].map(|n| seconds(n, true, 0.5)), [2, 4, 8, 60]);
+}

@@ -178,7 +178,8 @@ impl Server {
              --etcd-certfile=etcd-server.crt --etcd-keyfile=etcd-server.key --client-ca-file=ca.crt \
              --tls-cert-file=apiserver.crt --tls-private-key-file=apiserver.key \
              --advertise-address={SHARED_ADDRESS} --authorization-mode=Node,RBAC \
-             --service-cluster-ip-range=10.96.0.0/24 --service-account-issuer={API} \
+             --enable-bootstrap-token-auth --service-cluster-ip-range=10.96.0.0/24 \
+             --service-account-issuer={API} \
              --service-account-key-file=apiserver.crt --service-account-signing-key-file=apiserver.key"
         );
         let mut api = Process::start(&mut command(self.dir.path(), &line));
@@ -242,6 +243,12 @@ impl Server {
 
     pub fn control_plane(&self) -> Host {
         Host::control_plane(self.dir.path())
+    }
+
+    /// A machine with no files.
+    pub fn blank(&self) -> Host {
+        let root = tempfile::tempdir_in(self.dir.path()).unwrap().keep();
+        Host { root }
     }
 
     pub fn worker(&self, name: &str, address: &str) -> Host {

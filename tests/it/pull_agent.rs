@@ -1,0 +1,369 @@
+//! `kbuild-agent pull`, against a store that the test writes itself.
+
+use std::fs;
+use std::process::Command;
+use std::sync::Arc;
+
+use kbuild_agent::Origin;
+use kbuild_agent::config::{Access, Entry, Kind, Layer, SecretRef, Splice};
+use kbuild_agent::pull::{
+    Layout, NodeStatus, Pointer, PoolKey, Release, SealedSecret, Settings, Voucher,
+};
+use kbuild_cache::bucket::Bucket;
+use kbuild_cache::keys::SigningKey;
+use kbuild_store::Digest;
+
+use crate::node_services::server::{Process, eventually};
+use crate::servers::{self, Fault, Server};
+use crate::support::{AGENT, Project, Ran, run};
+
+const NODE: &str = "web-1";
+
+fn key(byte: u8) -> SigningKey {
+    SigningKey::from_seed(&[byte; 32]).unwrap()
+}
+
+/// A pool in a store, and one of its machines.
+struct Pool {
+    project: Project,
+    bucket: Arc<dyn Bucket>,
+    layout: Layout,
+    key: PoolKey,
+    pointer: Pointer,
+}
+
+impl Pool {
+    fn new(store: &servers::Access) -> Self {
+        let (project, pool_key) = (Project::empty(), PoolKey::generate().unwrap());
+        let write =
+            |file: &str, text: String| project.write(&format!("root/etc/kbuild/{file}"), text);
+        let settings = Settings {
+            url: store.url.clone(),
+            endpoint: Some(store.endpoint.clone()).filter(|it| !it.is_empty()),
+            region: None,
+            interval: 1,
+            root_key: key(1).public(),
+        };
+        let variables = (store.environment.iter()).filter(|(name, _)| !name.contains("ENDPOINT"));
+        let lines = variables.map(|(name, value)| format!("{name}={value}\r\n"));
+        write(
+            "store.env",
+            "# for the store\n".to_owned() + &String::from_iter(lines),
+        );
+        write(
+            "identity.json",
+            r#"{"format":1,"cluster":"demo","pool":"web"}"#.into(),
+        );
+        write("pull.json", settings.to_text().unwrap());
+        write("pool.key", pool_key.to_text());
+        Self {
+            project,
+            bucket: store.bucket(),
+            layout: Layout::new("demo", "web"),
+            key: pool_key,
+            pointer: Pointer::new(Voucher::issue(&key(1), "demo", key(2).public(), 1), "web"),
+        }
+    }
+
+    fn put(&self, bytes: Vec<u8>) -> Digest {
+        let digest = Digest::of(&bytes);
+        self.bucket
+            .put(&self.layout.object(&digest), bytes)
+            .unwrap();
+        digest
+    }
+
+    /// Of these files, and one that holds a secret.
+    fn release(&self, files: &[(&str, &str)]) -> Digest {
+        let secret = SecretRef {
+            name: "token".into(),
+            version: "1".into(),
+        };
+        let object = self.put(self.key.seal(&secret, b"hunter2").unwrap());
+        let token = Kind::File {
+            content: b"token="[..].into(),
+            secrets: vec![Splice {
+                at: 6,
+                secret: secret.clone(),
+            }],
+            access: Access::root(0o600),
+        };
+        let (mut lower, mut upper) = (Layer::default(), Layer::default());
+        for (path, text) in files {
+            (lower.entries).insert(path.parse().unwrap(), Entry::file(text, 0o644));
+        }
+        (upper.entries).insert("/etc/token".parse().unwrap(), token.into());
+        let release = Release {
+            config: self.put(lower.pack().unwrap()),
+            host_config: Some(self.put(upper.pack().unwrap())),
+            secrets: vec![SealedSecret { secret, object }],
+            inputs: None,
+            origin: Origin {
+                cluster: Some("demo".into()),
+                ..Origin::default()
+            },
+        };
+        self.put(release.to_bytes().unwrap())
+    }
+
+    fn point(&mut self, change: impl FnOnce(&mut Pointer)) {
+        change(&mut self.pointer);
+        self.pointer.advance(0);
+        self.put_pointer(self.pointer.sign(&key(2)).unwrap());
+    }
+
+    fn put_pointer(&self, bytes: Vec<u8>) {
+        self.bucket.put(&self.layout.pointer(), bytes).unwrap();
+    }
+
+    fn make_stable(&mut self, files: &[(&str, &str)]) -> Digest {
+        let release = self.release(files);
+        self.point(|pointer| pointer.stable = Some(release));
+        release
+    }
+
+    fn agent(&self, words: &[&str]) -> Command {
+        let mut command = self.project.command(AGENT);
+        command.args(words).args(["--root", "root"]);
+        command
+    }
+
+    fn pull(&self) -> Ran {
+        run(&mut self.agent(&["pull", "--once", "--name", NODE]))
+    }
+
+    fn status(&self) -> NodeStatus {
+        let object = self
+            .bucket
+            .get(&self.layout.status(NODE), NodeStatus::MAX_BYTES);
+        let key = self.key.status_key().unwrap().public();
+        let verify = |bytes: &[u8]| NodeStatus::verify(bytes, key, &self.layout, NODE).unwrap();
+        (object.unwrap()).map_or_else(NodeStatus::default, |object| verify(&object.bytes))
+    }
+
+    fn motd(&self) -> String {
+        self.project.read("root/etc/motd")
+    }
+}
+
+#[test]
+fn a_node_takes_the_stable_release_until_it_is_admitted_to_another() {
+    let store = Server::start(servers::Kind::Folder);
+    let mut pool = Pool::new(&store);
+    pool.pull().exits(1).says(&["`kbuild reapply` writes it"]);
+    assert_eq!(pool.status().name, NODE);
+
+    let stable = pool.make_stable(&[("/etc/motd", "one")]);
+    let candidate = pool.release(&[("/etc/motd", "two")]);
+    let admit = |name: &'static str| {
+        move |pointer: &mut Pointer| pointer.admitted = [(candidate, [name.into()].into())].into()
+    };
+    pool.point(admit("web-2"));
+    pool.pull().ok();
+    assert_eq!(
+        (pool.motd(), pool.status().release),
+        ("one".into(), Some(stable))
+    );
+    assert_eq!(pool.project.read("root/etc/token"), "token=hunter2");
+
+    pool.point(admit(NODE));
+    pool.pull().ok();
+    let status = pool.status();
+    assert_eq!(
+        (pool.motd(), status.release),
+        ("two".into(), Some(candidate))
+    );
+    assert_eq!((status.agent.pending, status.is_applying), (None, false));
+
+    // Drift is reported, and put right when that is asked for.
+    pool.project.write("root/etc/motd", "edited");
+    pool.pull().ok();
+    assert_eq!(pool.status().agent.drift[0].path, "/etc/motd");
+    pool.point(|pointer| pointer.attempt += 1);
+    pool.pull().ok();
+    assert_eq!(pool.motd(), "two");
+
+    run(&mut pool.agent(&["rollback"])).ok();
+    pool.pull().ok();
+    assert_eq!(pool.motd(), "two");
+}
+
+#[test]
+fn a_pointer_that_is_unsigned_foreign_older_or_revoked_is_refused() {
+    let store = Server::start(servers::Kind::Folder);
+    let mut pool = Pool::new(&store);
+    let good = pool.make_stable(&[("/etc/motd", "good")]);
+    pool.point(|_| {});
+    pool.pull().ok();
+
+    let bad = pool.release(&[("/etc/motd", "bad")]);
+    let signed = |root, cluster, name: &str, generation, serial, release| {
+        let voucher = Voucher::issue(&key(root), cluster, key(3).public(), generation);
+        let mut pointer = Pointer::new(voucher, name);
+        (pointer.serial, pointer.stable) = (serial, Some(release));
+        String::from_utf8(pointer.sign(&key(3)).unwrap()).unwrap()
+    };
+    let refuses = |pointer: String, why: &str| {
+        pool.put_pointer(pointer.into());
+        pool.pull().exits(1).says(&[why]);
+        assert!(pool.status().problem.unwrap().contains(why));
+        assert_eq!(
+            (pool.motd(), pool.status().release),
+            ("good".into(), Some(good))
+        );
+    };
+    let sound = signed(1, "demo", "web", 1, 9, bad);
+    refuses(sound.lines().next().unwrap().into(), "is not signed");
+    refuses(
+        sound.replace("\"serial\":9", "\"serial\":8"),
+        "does not match its signature",
+    );
+    refuses(signed(9, "demo", "web", 1, 9, bad), "not vouched for");
+    refuses(signed(1, "other", "web", 1, 9, bad), "of cluster \"other\"");
+    refuses(signed(1, "demo", "db", 1, 9, bad), "for pool \"db\"");
+    refuses(signed(1, "demo", "web", 1, 1, bad), "is older");
+    refuses(signed(1, "demo", "web", 1, 2, bad), "is older");
+
+    pool.put_pointer(signed(1, "demo", "web", 2, 1, good).into());
+    pool.pull().ok();
+    refuses(sound, "is revoked");
+}
+
+#[test]
+fn a_damaged_or_missing_object_changes_nothing_and_is_fetched_again() {
+    let store = Server::start(servers::Kind::Folder);
+    let mut pool = Pool::new(&store);
+    pool.make_stable(&[("/etc/motd", "one")]);
+    let objects = pool.bucket.list(&pool.layout.objects()).unwrap();
+    assert_eq!(objects.len(), 4);
+    for object in objects {
+        let sound = pool
+            .bucket
+            .get(&object.key, 1 << 20)
+            .unwrap()
+            .unwrap()
+            .bytes;
+        let mut flipped = sound.clone();
+        flipped[sound.len() / 2] ^= 1;
+        pool.bucket.put(&object.key, flipped).unwrap();
+        pool.pull().exits(1).says(&[&object.key, "is damaged"]);
+        pool.bucket.delete(&object.key).unwrap();
+        pool.pull().exits(1).says(&["the store lacks"]);
+        pool.bucket.put(&object.key, sound).unwrap();
+    }
+    assert!(!pool.project.path("root/etc/motd").exists());
+    pool.pull().ok();
+    assert_eq!(pool.motd(), "one");
+}
+
+#[test]
+fn a_release_that_cuts_the_node_off_is_undone_and_tried_again_only_when_asked() {
+    let store = Server::start(servers::Kind::Folder);
+    let mut pool = Pool::new(&store);
+    let good = pool.make_stable(&[("/etc/motd", "good")]);
+    pool.pull().ok();
+
+    let elsewhere = pool.project.outside("elsewhere");
+    let settings = pool.project.read("root/etc/kbuild/pull.json");
+    let moved = settings.replace(&store.url, elsewhere.to_str().unwrap());
+    let bad = pool.make_stable(&[("/etc/motd", "moved"), ("/etc/kbuild/pull.json", &moved)]);
+    pool.pull()
+        .exits(1)
+        .says(&["could no longer reach the store"]);
+    let status = pool.status();
+    assert_eq!((pool.motd(), status.release), ("good".into(), Some(good)));
+    assert_eq!(status.failed.unwrap().release, bad);
+
+    // From here on it would work.
+    std::os::unix::fs::symlink(&store.url, elsewhere).unwrap();
+    pool.point(|_| {});
+    pool.pull().exits(1).says(&["--retry"]);
+    assert_eq!(pool.motd(), "good");
+
+    // The attempt may rise before the node is given that release again.
+    pool.point(|pointer| (pointer.stable, pointer.attempt) = (Some(good), 1));
+    pool.pull().ok();
+    pool.point(|pointer| pointer.stable = Some(bad));
+    pool.pull().ok();
+    assert_eq!((pool.motd(), pool.status().failed), ("moved".into(), None));
+}
+
+#[test]
+fn a_new_machine_keeps_trying_the_stable_release() {
+    let store = Server::start(servers::Kind::Folder);
+    let mut pool = Pool::new(&store);
+    pool.project.write("root/etc/motd/in-the-way", "");
+    let release = pool.make_stable(&[("/etc/motd", "one")]);
+    let _daemon = Process::start(&mut pool.agent(&["pull", "--name", NODE]));
+    eventually("the failure", || pool.status().failed.is_some());
+    fs::remove_dir_all(pool.project.path("root/etc/motd")).unwrap();
+    eventually("the release", || pool.status().release == Some(release));
+    assert_eq!(pool.status().failed, None);
+}
+
+#[test]
+fn files_that_are_not_usable_are_named_and_not_quoted() {
+    let store = Server::start(servers::Kind::Folder);
+    let pool = Pool::new(&store);
+    let named = run(&mut pool.agent(&["pull", "--once", "--name", "../pointer"]));
+    named.exits(1).says(&["cannot name a node"]);
+    for file in ["store.env", "pool.key"] {
+        pool.project
+            .write(&format!("root/etc/kbuild/{file}"), "\nhunter2\n");
+        assert!(
+            !pool
+                .pull()
+                .exits(1)
+                .says(&[file])
+                .stderr
+                .contains("hunter2")
+        );
+    }
+    fs::remove_file(pool.project.path("root/etc/kbuild/pull.json")).unwrap();
+    pool.pull()
+        .exits(1)
+        .says(&["user data of a pool that pulls"]);
+}
+
+#[test]
+#[ignore = "needs tests/run"]
+fn the_daemon_outlasts_an_outage_of_minio_and_writes_only_news() {
+    let store = Server::start(servers::Kind::S3);
+    let proxy = store.proxy();
+    let mut pool = Pool::new(&proxy);
+    pool.bucket = store.bucket();
+    let first = pool.make_stable(&[("/etc/motd", "one")]);
+    let daemon = Process::start(&mut pool.agent(&["pull", "--name", NODE]));
+    eventually("the first release", || pool.status().release == Some(first));
+
+    // A pointer that moves for other nodes costs this one its polls, and no more.
+    proxy.take_traffic();
+    pool.point(|pointer| pointer.admitted = [(first, ["web-2".into()].into())].into());
+    let mut requests = Vec::new();
+    eventually("three polls", || {
+        requests.extend(proxy.take_traffic().requests);
+        requests.len() >= 3
+    });
+    let is_poll = |request: &String| request.starts_with("GET") && request.ends_with("/pointer");
+    assert!(requests.iter().all(is_poll), "{requests:?}");
+
+    proxy.fail(Fault::Throttle);
+    let second = pool.make_stable(&[("/etc/motd", "two")]);
+    eventually("the outage", || {
+        daemon.output().contains("cannot read the pointer")
+    });
+    proxy.heal();
+    eventually("the second release", || {
+        pool.status().release == Some(second)
+    });
+
+    let sound = pool.project.read("root/etc/kbuild/store.env");
+    let wrong = sound.replace(servers::SECRET, "wrong");
+    pool.make_stable(&[("/etc/kbuild/store.env", &wrong)]);
+    eventually("the failure", || pool.status().failed.is_some());
+    assert_eq!(
+        (pool.motd(), pool.status().release),
+        ("two".into(), Some(second))
+    );
+    assert!(!daemon.output().contains(servers::SECRET));
+}
