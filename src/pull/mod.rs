@@ -7,7 +7,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
-use kbuild_agent::pull::{Settings, store_environment};
+use kbuild_agent::pull::Settings;
 use kbuild_cache::bucket::{self, Bucket, Location, Options};
 use kbuild_cache::keys::PublicKey;
 
@@ -26,9 +26,11 @@ pub fn settings(pull: &Pull, root_key: PublicKey) -> Settings {
 
 /// With this user's credentials, at the endpoint that the nodes use. Contacts nothing yet.
 pub fn open_bucket(pull: &Pull, spec_dir: &Path) -> Result<Arc<dyn Bucket>> {
-    let mut options = Options::from_environment();
-    let (endpoint, region) = (pull.endpoint.as_deref(), pull.region.as_deref());
-    (options.environment).extend(store_environment(&pull.url, endpoint, region));
+    let options = Options {
+        endpoint: pull.endpoint.as_ref().map(ToString::to_string),
+        region: pull.region.as_ref().map(ToString::to_string),
+        ..Options::from_environment()
+    };
     let location = match &pull.trial_folder {
         Some(folder) => Ok(Location::Folder(folder.clone())),
         None => Location::parse(&pull.url, spec_dir),

@@ -26,6 +26,8 @@ pub fn of(pull: &Pull, layout: &Layout, member: Option<&str>) -> Result<Value> {
             layout.statuses()
         );
     };
+    let (rest, settings) = rest.split_once('?').unwrap_or((rest, ""));
+    let setting = |name| settings.split('&').find_map(|one| one.strip_prefix(name));
     // Each policy language has marks of its own, such as `*` and `$`, that would widen the rights.
     ensure!(
         (rest.bytes()).all(|byte| byte.is_ascii_alphanumeric() || b"/._-".contains(&byte)),
@@ -42,9 +44,16 @@ pub fn of(pull: &Pull, layout: &Layout, member: Option<&str>) -> Result<Value> {
     };
     let title = format!("kbuild-{}-{}", layout.cluster, layout.pool);
     match scheme {
-        "s3" => Ok(s3(&places, pull.region.as_deref().unwrap_or_default())),
+        "s3" => {
+            let region = pull.region.as_deref().or(setting("region="));
+            Ok(s3(&places, region.unwrap_or_default()))
+        }
         "gs" => Ok(gcs(&places, member.unwrap_or("serviceAccount:EMAIL"))),
-        "az" => Ok(azure(&places, &title)),
+        "az" => Ok(azure(
+            &places,
+            &title,
+            setting("account=").unwrap_or("ACCOUNT"),
+        )),
         _ => bail!("{scheme}:// stores cannot serve pull mode"),
     }
 }
@@ -99,7 +108,7 @@ fn gcs(places: &Places, member: &str) -> Value {
 
 /// A role of its own, because the built-in ones that write blobs may also delete the container,
 /// which no condition restrains.
-fn azure(places: &Places, title: &str) -> Value {
+fn azure(places: &Places, title: &str, account: &str) -> Value {
     let path = |test: &str, key: &str| format!("@Resource[{AZURE_BLOBS}:path] {test} '{key}'");
     let only = |action: &str, paths: String| {
         format!("((!(ActionMatches{{'{AZURE_BLOBS}/{action}'}})) OR ({paths}))")
@@ -112,8 +121,10 @@ fn azure(places: &Places, title: &str) -> Value {
         only("read", readable.join(" OR ")),
         only("write", path("StringStartsWith", &places.statuses)),
     ];
-    let account = "/subscriptions/SUBSCRIPTION/resourceGroups/GROUP\
-                   /providers/Microsoft.Storage/storageAccounts/ACCOUNT";
+    let account = format!(
+        "/subscriptions/SUBSCRIPTION/resourceGroups/GROUP\
+                   /providers/Microsoft.Storage/storageAccounts/{account}"
+    );
     json!({
         "roleDefinition": {
             "Name": title,
@@ -156,10 +167,10 @@ mod tests {
         let name = format!("projects/_/buckets/b/objects/x/y/{folder}");
         assert!(gcs.contains(&format!(r#"resource.name == \"{name}/pointer\" || "#)));
         assert!(gcs.contains(&format!(r#"startsWith(\"{name}/status/\")"#)));
-        let azure = policy("az://b/x", "").unwrap();
+        let azure = policy("az://b/x?account=ours", "").unwrap();
         let write = format!("write'}})) OR (@Resource[{AZURE_BLOBS}:path] StringStartsWith");
         assert!(azure.contains(&format!("{write} 'x/{folder}/status/'))\"")));
-        assert!(azure.contains("/containers/b\""));
+        assert!(azure.contains("/ours/blobServices/default/containers/b\""));
     }
 
     #[test]

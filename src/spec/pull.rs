@@ -4,7 +4,7 @@ use std::path::Path;
 
 use super::pools::PoolKeys;
 use super::reader::{At, Field, FromField, Place, Table};
-use super::settings::{Ranges, without_repeats};
+use super::settings::{Ranges, flaw_of, without_repeats};
 use crate::cluster::{
     CacheUrl, Cidr, Count, Invalid, NamePattern, Pull, Pulling, Region, Role, SecretName, Span,
     StoreEndpoint,
@@ -74,13 +74,13 @@ impl<'d> PullKeys<'d> {
     }
 }
 
-fn unfit(url: &CacheUrl, is_read_by_nodes: bool) -> Option<&'static str> {
+fn unfit(url: &CacheUrl, is_read_by_nodes: bool) -> Option<String> {
     if url.starts_with("oci://") {
-        Some("a registry has no conditional writes")
+        Some("a registry has no conditional writes".into())
     } else if is_read_by_nodes && !url.contains("://") && Path::new(url.as_str()).is_relative() {
-        Some("nodes cannot find a relative path")
+        Some("nodes cannot find a relative path".into())
     } else {
-        None
+        flaw_of(url)
     }
 }
 

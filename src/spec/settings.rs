@@ -1,15 +1,16 @@
 //! The tables that a spec has once: `[cluster]`, `[network]`, `[sources]`, `[ssh]` and the like.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
+use kbuild_cache::bucket::Location;
 use kbuild_cache::keys::PublicKey;
 
 use super::reader::{At, Field, Place, Table};
 use super::values;
 use crate::cluster::{
-    Account, Address, Arch, Cache, CacheKey, Cidr, DnsName, Endpoint, Ignition, Kubernetes,
-    KubernetesSource, KubernetesVersion, Name, Secrets, Sources, Ssh,
+    Account, Address, Arch, Cache, CacheKey, CacheUrl, Cidr, DnsName, Endpoint, Ignition,
+    Kubernetes, KubernetesSource, KubernetesVersion, Name, Secrets, Sources, Ssh,
 };
 use crate::kubernetes::Options;
 
@@ -133,10 +134,21 @@ pub fn ssh(table: &mut Table) -> Ssh {
     }
 }
 
+/// Why no store's client could use `url`.
+pub fn flaw_of(url: &CacheUrl) -> Option<String> {
+    let error = Location::parse(url, Path::new("/")).err()?;
+    Some(format!("this URL names no store: {error}"))
+}
+
+/// Specs with a URL or key that is of no use have been valid, so those get only a warning.
 pub fn cache(table: &mut Table) -> Cache {
-    let url = table.optional("url");
+    let url = table.optional("url").map(|At { value, place }| {
+        if let Some(cause) = flaw_of(&value) {
+            place.warn(cause, "correct it, or builds go without the cache");
+        }
+        value
+    });
     let keys: Vec<At<CacheKey>> = table.or_default("trusted_keys");
-    // Only a warning, since any word used to be accepted here.
     for key in (keys.iter()).filter(|key| key.value.parse::<PublicKey>().is_err()) {
         key.place.warn(
             "this is not a signing key's public half, so it vouches for nothing",

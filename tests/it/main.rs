@@ -8,6 +8,7 @@ mod agent;
 mod artifacts;
 mod autoscaled;
 mod boot;
+mod ci;
 mod cluster;
 mod config;
 mod diff;

@@ -25,9 +25,7 @@ pub use pointer::{Pointer, Voucher};
 pub use pool_key::PoolKey;
 pub(crate) use puller::Puller;
 pub use release::{Release, SealedSecret};
-pub use settings::{
-    POOL_KEY_PATH, SETTINGS_PATH, STORE_ENVIRONMENT_PATH, Settings, store_environment,
-};
+pub use settings::{POOL_KEY_PATH, SETTINGS_PATH, STORE_ENVIRONMENT_PATH, Settings};
 pub use status::{FailedRelease, HEARTBEAT, NodeStatus};
 
 #[cfg(test)]

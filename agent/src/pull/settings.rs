@@ -1,7 +1,5 @@
 //! What user data tells a node that pulls.
 
-use std::collections::BTreeMap;
-
 use anyhow::Result;
 use kbuild_cache::keys::PublicKey;
 use serde::{Deserialize, Serialize};
@@ -38,25 +36,4 @@ impl Settings {
     pub fn parse(bytes: &[u8]) -> Result<Self> {
         versioned::parse(SETTINGS_PATH, bytes, signed::VERSION)
     }
-
-    pub fn environment(&self) -> BTreeMap<String, String> {
-        store_environment(&self.url, self.endpoint.as_deref(), self.region.as_deref())
-    }
-}
-
-/// The variables by which the client of the store at `url` learns of `endpoint` and `region`.
-pub fn store_environment(
-    url: &str,
-    endpoint: Option<&str>,
-    region: Option<&str>,
-) -> BTreeMap<String, String> {
-    let variable = match url.split_once("://") {
-        Some(("az", _)) => "AZURE_STORAGE_SERVICE_ENDPOINT",
-        Some(("gs", _)) => "STORAGE_EMULATOR_HOST",
-        _ => "AWS_ENDPOINT_URL_S3",
-    };
-    [(variable, endpoint), ("AWS_REGION", region)]
-        .into_iter()
-        .filter_map(|(name, value)| Some((name.to_owned(), value?.to_owned())))
-        .collect()
 }

@@ -33,6 +33,7 @@ fn a_pool_with_a_count_pulls_from_the_cache_unless_told_otherwise() {
 /// Each row is `old | new | words of the message`.
 const SLIPS: &str = r#"
 s3://fleet/kbuild | oci://registry/kbuild | no conditional writes
+s3://fleet/kbuild | s3://me:hunter2@fleet | holds credentials
 s3://fleet/kbuild | shared | relative path
 url = "s3://fleet/kbuild" | # | needs a store
 url = "s3://fleet/kbuild" | ulr = "s3://x" | did you mean `url`?
