@@ -206,7 +206,7 @@ mod full {
 
     fn no_machine_takes_a_nodes_name(site: &Site) {
         let trial = &site.trial;
-        for (name, why) in [("workers-1", "belongs to"), ("cp-1", "listed host")] {
+        for (name, why) in [("workers-1", "another machine is"), ("cp-1", "listed host")] {
             let identity = || {
                 let node = node(trial, name);
                 let machine = &node["status"]["nodeInfo"]["machineID"];
