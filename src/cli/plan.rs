@@ -6,10 +6,11 @@ use anyhow::{Context as _, Result};
 
 use super::project::Project;
 use super::{Context, Exit, output};
-use crate::converge::Fleet;
+use crate::cluster::Invalid;
+use crate::converge::{Comparison, Fleet};
 use crate::lock;
 use crate::plan::against::{self, Version};
-use crate::plan::{Goal, Plan, PlanFile, Selection, git, printable, some_of};
+use crate::plan::{Goal, HostPlan, Plan, PlanFile, Selection, git, printable, some_of};
 use crate::secrets::Secrets;
 
 /// Show what `reapply` would change on each host, and why
@@ -60,14 +61,17 @@ impl Reach {
     }
 }
 
-/// The selected hosts' goals, and the secrets behind them. A name that the spec lacks is a wrong call.
-pub fn goals<'a>(project: &'a Project, selection: &Selection) -> Result<(Vec<Goal<'a>>, Secrets)> {
-    selection.check(&[&project.cluster]).map_err(wrong_call)?;
-    let secrets = secrets(project)?;
-    Ok((Goal::all(&project.cluster, &secrets, selection)?, secrets))
+/// A name that no host or node has is a wrong call.
+pub fn checked<T>(result: Result<T>) -> Result<T> {
+    result.map_err(
+        |error| match error.chain().count() == 1 && error.is::<Invalid>() {
+            true => wrong_call(error).into(),
+            false => error,
+        },
+    )
 }
 
-fn secrets(project: &Project) -> Result<Secrets> {
+pub fn secrets(project: &Project) -> Result<Secrets> {
     Secrets::read(&project.places.secrets, &project.cluster.name)
 }
 
@@ -83,12 +87,11 @@ pub fn run(context: &Context, args: &Args) -> Result<()> {
     let (plan, saved) = match &args.against {
         Some(reference) => (against_commit(&project, reference, args)?, Ok(())),
         None => {
-            let (goals, secrets) = goals(&project, &args.selection)?;
-            let survey = args
-                .reach
-                .fleet(context, &project)?
-                .survey(&goals, &secrets)?;
-            let plan = Plan::new(&project.cluster, &goals, &survey);
+            args.selection
+                .check_spec(&project.cluster)
+                .map_err(wrong_call)?;
+            let fleet = args.reach.fleet(context, &project)?;
+            let Comparison { goals, plan, .. } = checked(fleet.compare(&args.selection))?;
             let saved = save(&project, args, &goals, &plan);
             (plan, saved)
         }
@@ -98,7 +101,7 @@ pub fn run(context: &Context, args: &Args) -> Result<()> {
         Format::Text => finish(context, &plan, "to change", verdict),
         Format::Markdown => {
             let (name, is_full) = (&project.cluster.name, context.globals.verbose > 0);
-            let text = plan.markdown(name, &grouped(errors(&plan)), is_full);
+            let text = plan.markdown(name, &errors(&plan), is_full);
             conclude(&plan, output::line(&text), verdict)
         }
     };
@@ -153,15 +156,11 @@ pub fn finish(context: &Context, plan: &Plan, changed: &str, verdict: Option<Exi
     conclude(plan, printed, verdict)
 }
 
-fn errors(plan: &Plan) -> impl Iterator<Item = (&str, &str)> {
-    (plan.hosts.iter()).filter_map(|host| Some((&*host.name, host.error.as_deref()?)))
-}
-
 fn conclude(plan: &Plan, printed: Result<()>, verdict: Option<Exit>) -> Result<()> {
     for warning in &plan.warnings {
         output::warning(&printable(warning));
     }
-    let failure = report(errors(plan));
+    let failure = report_plan(plan);
     // A reader that has gone must not turn a failure into success.
     (failure.or(verdict)).map_or(printed, |exit| Err(exit.into()))
 }
@@ -171,9 +170,37 @@ pub fn describe(context: &Context, plan: &Plan, changed: &str) -> String {
     plan.describe(changed, context.globals.verbose > 0)
 }
 
-/// Prints each host's error, and gives the exit that any calls for.
-pub fn report<'a>(errors: impl Iterator<Item = (&'a str, &'a str)>) -> Option<Exit> {
-    let lines = grouped(errors);
+/// Prints the errors of a plan's hosts and pools, and gives the exit that any calls for.
+pub fn report_plan(plan: &Plan) -> Option<Exit> {
+    report(&errors(plan))
+}
+
+fn errors(plan: &Plan) -> Vec<String> {
+    fn error(one: &HostPlan) -> (&str, Option<&str>) {
+        (&one.name, one.error.as_deref())
+    }
+    error_lines(plan.hosts.iter().map(error), plan.pools.iter().map(error))
+}
+
+/// From the names of hosts and of pools, each with its error if it has one.
+pub fn error_lines<'a>(
+    hosts: impl Iterator<Item = (&'a str, Option<&'a str>)>,
+    pools: impl Iterator<Item = (&'a str, Option<&'a str>)>,
+) -> Vec<String> {
+    let mut lines = grouped(hosts.filter_map(|(name, why)| Some((name, why?))));
+    lines.extend(
+        pools.filter_map(|(name, why)| Some(format!("{}: {}", pool_label(name), printable(why?)))),
+    );
+    lines
+}
+
+/// A pool, in a list of hosts.
+pub fn pool_label(name: &str) -> String {
+    format!("pool {name}")
+}
+
+/// Prints each error, and gives the exit that any calls for.
+pub fn report(lines: &[String]) -> Option<Exit> {
     lines.iter().for_each(|line| output::error(line));
     lines.first().map(|_| Exit::Failed)
 }

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 
-use super::plan::Reach;
+use super::plan::{Reach, checked};
 use super::project::Project;
 use super::{Context, Exit, rollout};
 use crate::converge::Errand;
@@ -13,7 +13,7 @@ use crate::plan::{PlanFile, Selection};
 
 const PLAN_SIZE_LIMIT: u64 = 256 << 20;
 
-/// Bring the hosts to what the spec says, over ssh, a few at a time
+/// Bring the hosts to what the spec says, over ssh or through the store, a few at a time
 #[derive(clap::Args, Default)]
 pub struct Args {
     /// Do exactly what `plan --out` saved there, or refuse
@@ -39,7 +39,7 @@ pub fn run(context: &Context, args: &Args) -> Result<()> {
         .map_or(&args.selection, |file| &file.selection);
     rollout::check_selection(&args.selection, &project)?;
     let fleet = args.reach.fleet(context, &project)?;
-    let comparison = fleet.compare(selection)?;
+    let comparison = checked(fleet.compare(selection))?;
     if let Some(reviewed) = &reviewed {
         reviewed.check(&project.cluster, &comparison.goals, &comparison.plan)?;
     }
@@ -51,6 +51,7 @@ pub fn run(context: &Context, args: &Args) -> Result<()> {
     if !is_exact {
         rollout::confirm(context, &comparison, "to change")?;
     }
+    fleet.check_store(&comparison)?;
     let comparison = fleet.issue(comparison, selection, args.force)?;
     let errand = Errand::Apply {
         retry: args.retry,

@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 
-use super::plan::Reach;
+use super::plan::{Reach, checked};
 use super::project::Project;
 use super::{Context, rollout};
 use crate::converge::Errand;
@@ -21,8 +21,9 @@ pub fn run(context: &Context, args: &Args) -> Result<()> {
     let project = Project::load(context)?;
     rollout::check_selection(&args.selection, &project)?;
     let fleet = args.reach.fleet(context, &project)?;
-    let comparison = fleet.compare_with_previous(&args.selection)?;
+    let comparison = checked(fleet.compare_with_previous(&args.selection))?;
     rollout::confirm(context, &comparison, "to go back")?;
+    fleet.check_store(&comparison)?;
     let unfinished = fleet.carry_out(
         Errand::RollBack,
         &comparison,

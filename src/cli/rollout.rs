@@ -7,7 +7,7 @@ use std::time::Duration;
 use anyhow::{Result, bail};
 use indicatif::{MultiProgress, ProgressBar, ProgressFinish, ProgressStyle};
 
-use super::plan::describe;
+use super::plan::{describe, pool_label, report_plan};
 use super::project::Project;
 use super::{Context, Exit, output};
 use crate::cluster::Name;
@@ -16,7 +16,7 @@ use crate::plan::rollout::{Outcome, Step};
 use crate::plan::{Plan, Selection, printable, some_of};
 
 pub fn check_selection(selection: &Selection, project: &Project) -> Result<(), Exit> {
-    let checked = selection.check(&[&project.cluster]);
+    let checked = selection.check_spec(&project.cluster);
     checked.map_err(|invalid| Exit::WrongCall(invalid.to_string()))
 }
 
@@ -43,9 +43,15 @@ pub fn report(
     unfinished: Vec<Unfinished>,
     changed: &str,
 ) -> Result<()> {
-    let unfinished = BTreeMap::from_iter(unfinished.iter().map(|one| (&one.host, one)));
-    for host in &mut plan.hosts {
-        match unfinished.get(&host.name) {
+    let unfinished = BTreeMap::from_iter(
+        unfinished
+            .iter()
+            .map(|one| ((one.is_pool, one.host.clone()), one)),
+    );
+    let find = |is_pool, name: &Name| unfinished.get(&(is_pool, name.clone()));
+    let hosts = plan.hosts.iter_mut().map(|host| (false, host));
+    for (is_pool, host) in hosts.chain(plan.pools.iter_mut().map(|pool| (true, pool))) {
+        match find(is_pool, &host.name) {
             Some(one) => host.error = Some(one.why.clone()),
             None => (host.stale, host.failed_before) = (None, None),
         }
@@ -53,19 +59,24 @@ pub fn report(
     let printed = context.globals.json.then(|| output::json(&plan));
     // Diffs are for deciding; afterwards they would bury the outcome.
     if context.globals.verbose == 0 {
-        plan.hosts.iter_mut().for_each(|host| host.diffs.clear());
+        (plan.hosts.iter_mut().chain(&mut plan.pools)).for_each(|host| host.diffs.clear());
     }
-    let is_waiting = |name: &Name| unfinished.get(name).is_some_and(|one| one.is_waiting);
-    let waiting = Vec::from_iter(plan.hosts.extract_if(.., |host| is_waiting(&host.name)));
+    let is_waiting = |is_pool, name: &Name| find(is_pool, name).is_some_and(|one| one.is_waiting);
+    let hosts = plan
+        .hosts
+        .extract_if(.., |host| is_waiting(false, &host.name));
+    let pools = plan
+        .pools
+        .extract_if(.., |pool| is_waiting(true, &pool.name));
+    let waiting = hosts.map(|host| host.name.to_string());
+    let waiting = Vec::from_iter(waiting.chain(pools.map(|pool| pool_label(&pool.name))));
     let printed = printed.unwrap_or_else(|| output::line(&describe(context, &plan, changed)));
     plan.warnings
         .iter()
         .for_each(|warning| output::warning(&printable(warning)));
-    let errors = plan.hosts.iter();
-    let failure =
-        super::plan::report(errors.filter_map(|host| Some((&*host.name, host.error.as_deref()?))));
+    let failure = report_plan(&plan);
     if !waiting.is_empty() {
-        let names = some_of(waiting.iter().map(|host| host.name.as_str()), 10);
+        let names = some_of(waiting.iter().map(String::as_str), 10);
         output::note(&format!(
             "Still to do: {names}. Mend the cause, and run this again to go on."
         ));
@@ -146,10 +157,15 @@ impl Watcher for Meter<'_> {
     fn outcome(&mut self, pool: &Name, host: &Name, outcome: &Outcome) {
         let word = match outcome {
             Outcome::Done => Some("done"),
+            Outcome::Gone => Some("gone"),
             Outcome::Failed(_) => Some("failed"),
             _ => None,
         };
-        if let Some(meter) = self.pools.get(pool).filter(|_| *outcome == Outcome::Done) {
+        if let Some(meter) = self
+            .pools
+            .get(pool)
+            .filter(|_| matches!(outcome, Outcome::Done | Outcome::Gone))
+        {
             meter.bar.inc(1);
         }
         self.show(pool, host, None, word);

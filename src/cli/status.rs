@@ -1,12 +1,16 @@
 use anyhow::Result;
-use serde_json::json;
+use serde::Serialize;
 use time::OffsetDateTime;
 
-use super::plan::{Reach, goals, grouped, report};
-use super::project::Project;
-use super::{Context, output};
-use crate::plan::status::{Hashes, HostStatus, View};
-use crate::plan::{Selection, printable};
+use super::plan::{Reach, error_lines, grouped, report, secrets};
+use super::project::{Project, count};
+use super::rollout::check_selection;
+use super::{Context, Exit, output};
+use crate::converge::Fleet;
+use crate::plan::status::{Hashes, HostStatus, PoolStatus, View};
+use crate::plan::{Goal, PoolGoal, Selection, Survey, printable};
+use crate::pull::Depth;
+use crate::secrets::Secrets;
 
 /// Show what each host holds, and how it is
 #[derive(clap::Args)]
@@ -21,30 +25,81 @@ const HEADINGS: [&str; 10] = [
     "HOST", "POOL", "WANTED", "ACTUAL", "GEN", "BY", "DRIFT", "HEALTH", "NODE", "EXPIRES",
 ];
 
+/// What the selected hosts and pools should hold.
+pub struct Wanted<'a> {
+    project: &'a Project,
+    selection: &'a Selection,
+    secrets: Secrets,
+    goals: Vec<Goal<'a>>,
+    pub pools: Vec<PoolGoal<'a>>,
+}
+
+#[derive(Serialize)]
+pub struct Statuses {
+    pub hosts: Vec<HostStatus>,
+    pub pools: Vec<PoolStatus>,
+}
+
+impl<'a> Wanted<'a> {
+    pub fn new(project: &'a Project, selection: &'a Selection) -> Result<Self> {
+        check_selection(selection, project)?;
+        let secrets = secrets(project)?;
+        Ok(Self {
+            goals: Goal::all(&project.cluster, &secrets, selection)?,
+            pools: PoolGoal::all(&project.cluster, &secrets, selection)?,
+            project,
+            selection,
+            secrets,
+        })
+    }
+
+    pub fn survey(&self, fleet: &Fleet) -> Result<Survey> {
+        let mut survey = fleet.survey(&self.goals, &self.secrets)?;
+        fleet.survey_pools(&self.pools, Depth::Names, &mut survey);
+        let checked = self.selection.check_nodes(&self.project.cluster, &survey);
+        checked.map_err(|invalid| Exit::WrongCall(invalid.to_string()))?;
+        Ok(survey)
+    }
+
+    pub fn statuses(&self, survey: &Survey, earlier: Option<&Survey>) -> Statuses {
+        let view = View {
+            cluster: &self.project.cluster,
+            now: OffsetDateTime::now_utc(),
+            survey,
+            earlier,
+        };
+        let mut hosts = Vec::from_iter(self.goals.iter().map(|goal| view.status(goal)));
+        let mut pools = Vec::new();
+        for goal in &self.pools {
+            let (pool, nodes) = view.pool(goal, self.selection);
+            pools.push(pool);
+            hosts.extend(nodes);
+        }
+        Statuses { hosts, pools }
+    }
+}
+
 pub fn run(context: &Context, args: &Args) -> Result<()> {
     let project = Project::load(context)?;
-    let (goals, secrets) = goals(&project, &args.selection)?;
-    let survey = args
-        .reach
-        .fleet(context, &project)?
-        .survey(&goals, &secrets)?;
-    let view = View {
-        cluster: &project.cluster,
-        survey: &survey,
-        earlier: None,
-        now: OffsetDateTime::now_utc(),
-    };
-    let hosts: Vec<_> = goals.iter().map(|goal| view.status(goal)).collect();
+    let wanted = Wanted::new(&project, &args.selection)?;
+    let all = wanted.statuses(&wanted.survey(&args.reach.fleet(context, &project)?)?, None);
     let printed = match context.globals.json {
-        true => output::json(&json!({ "hosts": hosts })),
-        false => print(&hosts),
+        true => output::json(&all),
+        false => print(&all),
     };
-    let errors = hosts.iter();
-    let failure = report(errors.filter_map(|host| Some((&*host.name, host.error.as_deref()?))));
+    let hosts = all
+        .hosts
+        .iter()
+        .map(|host| (&*host.name, host.error.as_deref()));
+    let pools = all
+        .pools
+        .iter()
+        .map(|pool| (&*pool.name, pool.error.as_deref()));
+    let failure = report(&error_lines(hosts, pools));
     failure.map_or(printed, |exit| Err(exit.into()))
 }
 
-fn print(hosts: &[HostStatus]) -> Result<()> {
+fn print(Statuses { hosts, pools }: &Statuses) -> Result<()> {
     let headings = std::iter::once(HEADINGS.map(String::from));
     output::table(&Vec::from_iter(headings.chain(hosts.iter().map(row))))?;
     let mut notes = Vec::new();
@@ -56,7 +111,13 @@ fn print(hosts: &[HostStatus]) -> Result<()> {
         let all = host.waiting_for.iter().cloned().chain(failure);
         notes.extend(all.map(|note| (host.name.as_str(), note)));
     }
-    let lines = grouped(notes.iter().map(|(host, note)| (*host, note.as_str())));
+    let mut lines = grouped(notes.iter().map(|(host, note)| (*host, note.as_str())));
+    lines.extend(
+        pools
+            .iter()
+            .filter(|pool| pool.error.is_none())
+            .map(pool_line),
+    );
     let converged = hosts.iter().filter(|host| host.converged).count();
     let summary = format!("Hosts: {converged} of {} converged.", hosts.len());
     output::line(
@@ -64,6 +125,16 @@ fn print(hosts: &[HostStatus]) -> Result<()> {
             .concat()
             .join("\n"),
     )
+}
+
+fn pool_line(pool: &PoolStatus) -> String {
+    let stable = pool.stable.map_or_else(|| "nothing".into(), hashes);
+    let mut parts = vec![count(pool.nodes, "node"), format!("new ones take {stable}")];
+    let candidate = pool.candidate.map(hashes);
+    parts.extend(candidate.map(|candidate| format!("candidate {candidate} on {}", pool.admitted)));
+    parts.extend((pool.gone > 0).then(|| format!("{} gone", pool.gone)));
+    parts.extend(pool.waiting_for.iter().map(|why| printable(why)));
+    format!("Pool {}: {}.", pool.name, parts.join("; "))
 }
 
 fn row(host: &HostStatus) -> [String; 10] {

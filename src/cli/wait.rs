@@ -3,14 +3,13 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use serde_json::json;
-use time::OffsetDateTime;
 
-use super::plan::{Reach, goals, grouped};
+use super::plan::{Reach, grouped, pool_label};
 use super::project::{Project, count};
+use super::status::{Statuses, Wanted};
 use super::{Context, Exit, output};
 use crate::cluster::Span;
-use crate::plan::status::{HostStatus, View};
-use crate::plan::{Goal, Selection, Survey};
+use crate::plan::{Selection, Survey};
 
 const PAUSE: Duration = Duration::from_secs(2);
 const MOST_LINES: usize = 10;
@@ -29,26 +28,40 @@ pub struct Args {
 
 pub fn run(context: &Context, args: &Args) -> Result<()> {
     let project = Project::load(context)?;
-    let (goals, secrets) = goals(&project, &args.selection)?;
+    let wanted = Wanted::new(&project, &args.selection)?;
     // A new fleet each time, since one remembers which hosts it could not reach.
-    let survey = || {
-        args.reach
-            .fleet(context, &project)?
-            .survey(&goals, &secrets)
-    };
+    let survey = || wanted.survey(&args.reach.fleet(context, &project)?);
+    // Each round costs a request for each node that pulls, and none has news more often.
+    let pull = project
+        .cluster
+        .pull
+        .as_ref()
+        .filter(|_| !wanted.pools.is_empty());
+    let pause = pull.map_or(PAUSE, |pull| PAUSE.max(pull.interval.duration() / 4));
     let timeout = args.timeout.duration();
-    let hosts = watch(&project, &goals, timeout, survey)?;
+    let all = watch(&wanted, timeout, pause, survey)?;
 
-    let left = hosts.iter().filter(|host| !host.converged).count();
+    let (Statuses { hosts, pools }, lines) = (&all, waiting_for(&all));
+    let is_done = lines.is_empty();
     let printed = match context.globals.json {
-        true => output::json(&json!({ "converged": left == 0, "hosts": hosts })),
-        false if left == 0 => output::line(&format!("{} converged.", count(hosts.len(), "host"))),
+        true => output::json(&json!({ "converged": is_done, "hosts": hosts, "pools": pools })),
+        false if is_done => output::line(&format!("{} converged.", count(hosts.len(), "host"))),
         false => Ok(()),
     };
-    if left == 0 {
+    if is_done {
         return printed;
     }
-    let (left, lines) = (count(left, "host"), waiting_for(&hosts).join("\n  "));
+    let left = match hosts.iter().filter(|host| !host.converged).count() {
+        0 => count(
+            pools
+                .iter()
+                .filter(|pool| !pool.waiting_for.is_empty())
+                .count(),
+            "pool",
+        ),
+        left => count(left, "host"),
+    };
+    let lines = lines.join("\n  ");
     let seconds = timeout.as_secs();
     output::error(&format!(
         "after {seconds}s, still waiting for {left}:\n  {lines}"
@@ -58,26 +71,20 @@ pub fn run(context: &Context, args: &Args) -> Result<()> {
 
 /// Every round asks every host, since an answer from an earlier round may no longer hold.
 fn watch(
-    project: &Project,
-    goals: &[Goal],
+    wanted: &Wanted,
     timeout: Duration,
+    pause: Duration,
     survey: impl Fn() -> Result<Survey>,
-) -> Result<Vec<HostStatus>> {
+) -> Result<Statuses> {
     let start = Instant::now();
     let (mut earlier, mut told): (Option<Survey>, _) = (None, Vec::new());
     loop {
         let survey = survey()?;
-        let view = View {
-            cluster: &project.cluster,
-            survey: &survey,
-            earlier: earlier.as_ref(),
-            now: OffsetDateTime::now_utc(),
-        };
-        let hosts: Vec<_> = goals.iter().map(|goal| view.status(goal)).collect();
+        let all = wanted.statuses(&survey, earlier.as_ref());
         let left = timeout.saturating_sub(start.elapsed());
-        let mut lines = waiting_for(&hosts);
+        let mut lines = waiting_for(&all);
         if lines.is_empty() || left.is_zero() {
-            return Ok(hosts);
+            return Ok(all);
         }
         if lines.len() > MOST_LINES {
             let more = lines.split_off(MOST_LINES).len();
@@ -87,14 +94,19 @@ fn watch(
             output::note(&format!("Waiting for:\n  {}", lines.join("\n  ")));
         }
         (earlier, told) = (Some(survey), lines);
-        thread::sleep(PAUSE.min(left));
+        thread::sleep(pause.min(left));
     }
 }
 
-fn waiting_for(hosts: &[HostStatus]) -> Vec<String> {
-    grouped(
-        hosts.iter().flat_map(|host| {
-            (host.waiting_for.iter()).map(|why| (host.name.as_str(), why.as_str()))
-        }),
-    )
+fn waiting_for(Statuses { hosts, pools }: &Statuses) -> Vec<String> {
+    let labels = Vec::from_iter(pools.iter().map(|pool| pool_label(&pool.name)));
+    let pools = labels
+        .iter()
+        .zip(pools)
+        .map(|(label, pool)| (label.as_str(), &pool.waiting_for));
+    let all = hosts
+        .iter()
+        .map(|host| (host.name.as_str(), &host.waiting_for))
+        .chain(pools);
+    grouped(all.flat_map(|(name, whys)| whys.iter().map(move |why| (name, why.as_str()))))
 }

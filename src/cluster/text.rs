@@ -184,6 +184,11 @@ impl Name {
         is_dns_label(&name).then_some(Self(name))
     }
 
+    /// A node that pulls names itself, and may have dots in its name.
+    pub fn for_node(text: &str) -> Option<Self> {
+        kbuild_agent::pull::is_node_name(text).then(|| Self(text.into()))
+    }
+
     pub fn for_cluster(text: &str) -> Result<Self, Invalid> {
         check_length(text, Self::CLUSTER_LIMIT)?;
         text.parse()

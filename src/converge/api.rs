@@ -7,6 +7,8 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, bail};
 use kbuild_agent::kubernetes::Call;
 use serde_json::{Value, json};
+use time::OffsetDateTime;
+use time::format_description::well_known::Rfc3339;
 
 use crate::cluster::Pool;
 use crate::plan::rollout::Cordon;
@@ -119,6 +121,23 @@ impl Api<'_> {
     pub fn node(&self, name: &str) -> Result<NodeState> {
         let node = self.find(&format!("{}/{name}", NodeState::LIST_PATH))?;
         NodeState::parse(&node.context("its kubelet has not registered a Node")?)
+    }
+
+    pub fn has_node(&self, name: &str) -> Result<bool> {
+        Ok(self
+            .find(&format!("{}/{name}", NodeState::LIST_PATH))?
+            .is_some())
+    }
+
+    /// Like [`Self::node`], with its heartbeat.
+    pub fn with_lease(&self, name: &str) -> Result<NodeState> {
+        let renewed = self.heartbeat(name)?;
+        Ok(NodeState {
+            heartbeat: renewed
+                .as_str()
+                .and_then(|at| OffsetDateTime::parse(at, &Rfc3339).ok()),
+            ..self.node(name)?
+        })
     }
 
     /// Something that changes whenever the node's kubelet renews its lease.

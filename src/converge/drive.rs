@@ -5,16 +5,21 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::{OnceLock, mpsc};
 use std::time::{Duration, Instant};
 
+use anyhow::anyhow;
+
 use super::api::{Api, cordon_of};
+use super::course::Course;
+use super::pulled::PulledTarget;
 use super::steps::{Steps, Target};
 use super::survey::status_in;
+use super::tally::{Tally, Unfinished};
 use super::vault::Vault;
 use super::{Comparison, Errand, Fleet, origin};
-use crate::cluster::{Host, Name, Pool};
+use crate::cluster::{Name, Pool};
 use crate::plan::rollout::{
-    Command, Condition, Cordon, Event, Group, Impact, Member, Outcome, Rollout, Step, Work,
+    Command, Condition, Cordon, Event, Group, Member, Outcome, Rollout, Step, Work,
 };
-use crate::plan::{Action, Goal, HostPlan, Plan, Survey, some_of};
+use crate::plan::{Goal, HostPlan, Plan, Survey};
 
 /// How old the list of Nodes may be when another is taken out.
 const FRESH: Duration = Duration::from_secs(2);
@@ -28,11 +33,18 @@ pub trait Watcher {
 }
 
 /// A host of a pool that has selected ones. Only those have a target.
-struct Seat<'a> {
-    pool: &'a Pool,
-    host: &'a Host,
-    member: Member,
-    target: Option<Target<'a>>,
+pub struct Seat<'a> {
+    pub pool: &'a Pool,
+    pub name: &'a Name,
+    pub member: Member,
+    pub target: Option<Reach<'a>>,
+}
+
+pub type Seating<'a> = (Vec<Group>, Vec<Seat<'a>>);
+
+pub enum Reach<'a> {
+    Pushed(Target<'a>),
+    Pulled(PulledTarget<'a>),
 }
 
 impl Fleet<'_> {
@@ -47,8 +59,49 @@ impl Fleet<'_> {
             goals,
             survey,
             plan,
+            ..
         } = comparison;
-        let (groups, seats) = self.seat(errand, goals, survey, plan);
+        let checkout = origin::of_checkout(&self.places.dir, survey.checkout.ca.clone());
+        let (key, mut courses) = (OnceLock::new(), Vec::new());
+        for goal in comparison.pools_with_work() {
+            let key = key.get_or_init(|| self.deploy_key()).as_ref();
+            let key = key.map_err(|error| anyhow!("{error:#}"));
+            match key.and_then(|key| self.begin(errand, goal, comparison, key, &checkout)) {
+                Ok(course) => courses.push(course),
+                Err(error) => return Unfinished::all_for(plan, goal.name, format!("{error:#}")),
+            }
+        }
+        let changing = goals
+            .iter()
+            .zip(&plan.hosts)
+            .filter(|(_, plan)| plan.needs_apply && plan.error.is_none());
+        let layers = changing.flat_map(|(goal, _)| goal.layers());
+        let steps = Steps {
+            fleet: self,
+            errand,
+            checkout,
+            vault: Vault::new(self.places.access(self.cluster), layers, self.progress),
+        };
+        let mut tally = Tally::default();
+        let mut seating = self.seat(errand, goals, survey, plan);
+        for course in &courses {
+            self.seat_pulled(course, survey, plan, &tally, &mut seating);
+        }
+        self.roll(seating, &steps, watcher, &mut tally);
+        let is_whole = |course: &&Course| comparison.selection.holds_pool(course.goal.name);
+        for course in courses.iter().filter(is_whole) {
+            self.conclude(course, survey, &steps, watcher, &mut tally);
+        }
+        tally.unfinished
+    }
+
+    pub(super) fn roll(
+        &self,
+        (groups, seats): Seating,
+        steps: &Steps,
+        watcher: &mut dyn Watcher,
+        tally: &mut Tally,
+    ) {
         let members = seats.iter().map(|seat| seat.member).collect();
         let mut rollout = Rollout::new(groups, members, self.parallelism);
         let mut counts = BTreeMap::new();
@@ -60,21 +113,8 @@ impl Fleet<'_> {
         counts
             .into_iter()
             .for_each(|(pool, hosts)| watcher.pool(pool, hosts));
-
-        let targets = seats.iter().filter_map(|seat| seat.target.as_ref());
-        let changing = targets.filter(|target| target.plan.needs_apply);
-        let layers = changing.flat_map(|target| target.goal.layers());
-        let steps = Steps {
-            fleet: self,
-            errand,
-            checkout: origin::of_checkout(&self.places.dir, survey.checkout.ca.clone()),
-            vault: Vault::new(self.places.access(self.cluster), layers, self.progress),
-        };
-        self.run(&mut rollout, &seats, &steps, watcher);
-        let outcomes = seats.iter().zip(rollout.outcomes());
-        outcomes
-            .filter_map(|(seat, outcome)| Unfinished::of(seat, outcome, &seats))
-            .collect()
+        self.run(&mut rollout, &seats, steps, watcher);
+        tally.record(&rollout, &seats);
     }
 
     fn seat<'a>(
@@ -83,7 +123,7 @@ impl Fleet<'_> {
         goals: &'a [Goal],
         survey: &'a Survey,
         plan: &'a Plan,
-    ) -> (Vec<Group>, Vec<Seat<'a>>) {
+    ) -> Seating<'a> {
         let selected = goals.iter().zip(&plan.hosts);
         let selected = BTreeMap::from_iter(selected.map(|pair| (&pair.0.host.name, pair)));
         let pools = self.cluster.pools.values();
@@ -94,6 +134,7 @@ impl Fleet<'_> {
             groups.push(Group {
                 stage: pool.role.into(),
                 max_unavailable,
+                pulls: false,
             });
             for host in pool.hosts.values() {
                 let status = survey.hosts.get(&host.name).and_then(status_in);
@@ -111,17 +152,17 @@ impl Fleet<'_> {
                 };
                 let target = chosen.zip(status).map(|(&(goal, plan), status)| {
                     member.work = Some(work(errand, goal, plan, &member, survey));
-                    Target {
+                    Reach::Pushed(Target {
                         goal,
                         plan,
                         status,
                         member,
                         applied: OnceLock::new(),
-                    }
+                    })
                 });
                 seats.push(Seat {
                     pool,
-                    host,
+                    name: &host.name,
                     member,
                     target,
                 });
@@ -147,7 +188,7 @@ impl Fleet<'_> {
                 let commands = next.map_or_else(|| rollout.start(), |next| vec![next]);
                 for command in commands {
                     let (seat, sender) = (&seats[command.member], sender.clone());
-                    watcher.step(&seat.pool.name, &seat.host.name, command.step);
+                    watcher.step(&seat.pool.name, seat.name, command.step);
                     under_way += 1;
                     scope
                         .spawn(move || sender.send((seat, command, perform(steps, seat, command))));
@@ -161,7 +202,7 @@ impl Fleet<'_> {
                 next = rollout.handle(event);
                 if next.is_none() {
                     let outcome = &rollout.outcomes()[command.member];
-                    watcher.outcome(&seat.pool.name, &seat.host.name, outcome);
+                    watcher.outcome(&seat.pool.name, seat.name, outcome);
                 }
             }
         });
@@ -184,10 +225,11 @@ impl Fleet<'_> {
             .enumerate()
             .filter(|(_, seat)| is_watched(seat));
         let seen = |(member, seat): (usize, &Seat)| {
-            let node = nodes.get(seat.host.name.as_str());
+            let node = nodes.get(seat.name.as_str());
             Event::Seen {
                 member,
-                is_down: !node.is_some_and(|node| node.is_ready),
+                // The Node of a pool that pulls goes when its machine does.
+                is_down: node.map_or(seat.pool.pulling.is_none(), |node| !node.is_ready),
             }
         };
         watched.map(seen).collect()
@@ -197,9 +239,10 @@ impl Fleet<'_> {
 /// Always gives an event, since the rollout would wait for ever without one.
 fn perform(steps: &Steps, seat: &Seat, command: Command) -> Event {
     let run = || {
-        seat.target
-            .as_ref()
-            .map(|target| steps.run(target, command))
+        seat.target.as_ref().map(|target| match target {
+            Reach::Pushed(target) => steps.run(target, command),
+            Reach::Pulled(target) => target.run(command),
+        })
     };
     let event = catch_unwind(AssertUnwindSafe(run)).ok().flatten();
     event.unwrap_or_else(|| Event::Failed {
@@ -210,64 +253,12 @@ fn perform(steps: &Steps, seat: &Seat, command: Command) -> Event {
 
 fn work(errand: Errand, goal: &Goal, plan: &HostPlan, member: &Member, survey: &Survey) -> Work {
     let node = survey.node(&goal.host.name);
-    let is_new = member.condition == Condition::New;
     let has_marks = !goal.pool.labels.is_empty() || !goal.pool.taints.is_empty();
     Work {
-        impact: match plan.needs_apply {
-            false => Impact::None,
-            true if plan.action == Action::Restart || plan.drains => Impact::Disruptive,
-            true => Impact::Quiet,
-        },
-        // Pods cannot end on a Node that is not Ready. One that cannot be seen may well have some.
-        drains: plan.drains
-            && !is_new
-            && node.map_or(member.condition == Condition::Serving, |node| node.is_ready),
         restarts_etcd: member.is_etcd && plan.restarts.iter().any(|unit| unit == "etcd.service"),
         relabels: errand != Errand::RollBack
             && goal.pool.has_nodes()
             && (plan.node_patch.is_some() || (node.is_none() && has_marks)),
-    }
-}
-
-/// A selected host that the plan was not carried out on.
-pub struct Unfinished {
-    pub host: Name,
-    pub why: String,
-    /// Nothing is wrong with it; the rollout did not get through to it.
-    pub is_waiting: bool,
-}
-
-impl Unfinished {
-    pub(super) fn failed(host: &Name, why: String) -> Self {
-        Self {
-            host: host.clone(),
-            why,
-            is_waiting: false,
-        }
-    }
-
-    pub(super) fn waiting(host: &Name) -> Self {
-        let why = "the rollout stopped before it was through with this host".into();
-        Self {
-            is_waiting: true,
-            ..Self::failed(host, why)
-        }
-    }
-
-    fn of(seat: &Seat, outcome: &Outcome, seats: &[Seat]) -> Option<Self> {
-        let why = match outcome {
-            Outcome::Untouched | Outcome::Done | Outcome::Unreachable => return None,
-            Outcome::Failed(why) => why.clone(),
-            Outcome::Waiting => return Some(Self::waiting(&seat.host.name)),
-            Outcome::NoRoom { out } => {
-                let names = some_of(out.iter().map(|&id| seats[id].host.name.as_str()), 10);
-                let pool = &seat.pool.name;
-                format!(
-                    "not changed, since pool {pool} has too many hosts unavailable ({names}); \
-                     bring them back, or raise pools.{pool}.max_unavailable"
-                )
-            }
-        };
-        Some(Self::failed(&seat.host.name, why))
+        ..Work::of(plan, member.condition, node)
     }
 }

@@ -9,27 +9,34 @@ use super::{Comparison, Fleet, Unfinished};
 use crate::cluster::Name;
 use crate::kubernetes::MEMBERS_ENV;
 use crate::pki;
-use crate::plan::{Goal, HostPlan, Selection};
+use crate::plan::{HostPlan, Selection, Stack};
 
 impl Comparison<'_> {
     /// Empty if the rollout may start. Otherwise it has every host with something to do.
     pub fn refusals(&self, force: bool, retry: bool) -> Vec<Unfinished> {
-        let refusal = |goal: &Goal, host: &HostPlan| {
+        let refusal = |goal: Option<&Stack>, host: &HostPlan| {
             let stale = host.stale.as_ref().filter(|_| !force);
             let failed = host.failed_before.as_ref().filter(|_| !retry);
             (stale.map(|why| format!("{why}, or pass --force")))
                 .or_else(|| self.second_etcd(host).filter(|_| !force))
-                .or_else(|| goal.obstacle().filter(|_| host.error.is_none()))
+                .or_else(|| goal?.obstacle().filter(|_| host.error.is_none()))
                 .or(failed.map(|why| {
                     format!("this config failed here before: {why}; change it, or pass --retry")
                 }))
         };
-        let pairs = self.goals.iter().zip(&self.plan.hosts);
+        // The nodes that pull come last, and have their pool's goal.
+        let goals = self.goals.iter().map(|goal| Some(&goal.stack));
+        let pairs = goals.chain(std::iter::repeat(None)).zip(&self.plan.hosts);
         let hosts = pairs.filter_map(|(goal, host)| match refusal(goal, host) {
             Some(why) => Some(Unfinished::failed(&host.name, why)),
             None => host.is_pending().then(|| Unfinished::waiting(&host.name)),
         });
-        let mut hosts = Vec::from_iter(hosts);
+        let pairs = self.pools.iter().zip(&self.plan.pools);
+        let pools = pairs.filter_map(|(goal, pool)| match refusal(Some(goal), pool) {
+            Some(why) => Some(Unfinished::failed(&pool.name, why)),
+            None => pool.is_pending().then(|| Unfinished::waiting(&pool.name)),
+        });
+        let mut hosts = Vec::from_iter(hosts.chain(pools.map(Unfinished::for_pool)));
         if !self.has_work() || hosts.iter().all(|host| host.is_waiting) {
             hosts.clear();
         }
@@ -61,12 +68,13 @@ impl Comparison<'_> {
     }
 
     pub fn has_work(&self) -> bool {
-        self.plan.hosts.iter().any(HostPlan::is_pending)
+        self.plan.hosts_and_pools().any(HostPlan::is_pending)
     }
 
     fn awaits_issuing(&self) -> bool {
         let mut pairs = self.goals.iter().zip(&self.plan.hosts);
         pairs.any(|(goal, host)| host.error.is_none() && goal.awaits_issuing())
+            || self.pools_with_work().any(|goal| goal.awaits_issuing())
     }
 }
 
@@ -94,7 +102,13 @@ impl<'a> Fleet<'a> {
             !after.awaits_issuing(),
             "the secrets changed during this run; run it again"
         );
-        for (then, now) in before.plan.hosts.iter().zip(&after.plan.hosts) {
+        let listed = before
+            .plan
+            .hosts
+            .iter()
+            .zip(&after.plan.hosts)
+            .take(before.goals.len());
+        for (then, now) in listed.chain(before.plan.pools.iter().zip(&after.plan.pools)) {
             let has_grown = now.action > then.action || (now.drains && !then.drains);
             let has_grown = now.is_pending() && (has_grown || then.error.is_some());
             ensure!(

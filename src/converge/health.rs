@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use kbuild_agent::Health;
+use serde_json::Value;
 
 use super::api::{Api, persist};
 use super::{Fleet, exchange};
@@ -32,6 +33,40 @@ pub struct Wait<'a> {
     /// What the Node says may date from before a restart.
     pub doubts_node: bool,
     pub patience: Duration,
+}
+
+/// Asks again and again whether one Node is Ready.
+pub struct NodeWatch {
+    /// What the Node says may date from before a restart.
+    is_doubted: bool,
+    first_beat: Option<Value>,
+}
+
+impl NodeWatch {
+    pub fn new(is_doubted: bool) -> Self {
+        Self {
+            is_doubted,
+            first_beat: None,
+        }
+    }
+
+    pub fn check(&mut self, api: Api, name: &str) -> Result<()> {
+        let mut beats = true;
+        if self.is_doubted {
+            // A renewal since the restart shows that the new kubelet is the one that speaks.
+            let beat = api.heartbeat(name).ok();
+            self.first_beat = self.first_beat.take().or(beat.clone());
+            beats = beat.is_some() && beat != self.first_beat;
+        }
+        let node = api.node(name)?;
+        ensure!(
+            node.is_ready,
+            "its Node is not Ready: {}",
+            node.ready_message
+        );
+        ensure!(beats, "its kubelet does not renew its lease");
+        Ok(())
+    }
 }
 
 impl Fleet<'_> {
@@ -78,15 +113,11 @@ impl Fleet<'_> {
     pub(super) fn await_health(&self, wait: &Wait) -> Result<()> {
         let Wait { pool, host, .. } = *wait;
         let api = Api(&self.gateway);
-        let (mut session, mut first_beat) = (None, None);
+        let (mut session, mut node) = (None, NodeWatch::new(wait.doubts_node));
         let attempt = || {
-            let mut beats = true;
-            if self.has_readiness(pool) && wait.doubts_node {
-                // A renewal since the restart shows that the new kubelet is the one that speaks.
-                let beat = api.heartbeat(&host.name).ok();
-                first_beat = first_beat.take().or(beat.clone());
-                beats = beat.is_some() && beat != first_beat;
-            }
+            let ready = self
+                .has_readiness(pool)
+                .then(|| node.check(api, &host.name));
             let mut open = session
                 .take()
                 .map_or_else(|| self.gateway.remote.connect(host), Ok)?;
@@ -94,16 +125,7 @@ impl Fleet<'_> {
             session = Some(open);
             check(&status.health, &wait.known)?;
             self.check_servers(pool, host)?;
-            if self.has_readiness(pool) {
-                let node = api.node(&host.name)?;
-                ensure!(
-                    node.is_ready,
-                    "its Node is not Ready: {}",
-                    node.ready_message
-                );
-                ensure!(beats, "its kubelet does not renew its lease");
-            }
-            Ok(())
+            ready.unwrap_or(Ok(()))
         };
         let seconds = wait.patience.as_secs();
         persist(wait.patience, attempt)

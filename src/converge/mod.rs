@@ -3,8 +3,12 @@
 //! [`survey`] asks; [`guard`] refuses what must not start; [`drive`] runs the machine, whose
 //! [`steps`] are made of [`push`], [`drain`] and [`health`]. The API and etcd are reached through
 //! the agents on their own hosts, by the [`gateway`].
+//!
+//! [`pools`] reads the pools that pull. Each that changes runs a [`course`], and its nodes sit in the
+//! same machine, in [`rounds`], with the steps of [`pulled`].
 
 mod api;
+mod course;
 mod drain;
 mod drive;
 mod exchange;
@@ -12,10 +16,14 @@ mod gateway;
 mod guard;
 mod health;
 mod origin;
+mod pools;
+mod pulled;
 mod push;
 mod rollback;
+mod rounds;
 mod steps;
 mod survey;
+mod tally;
 #[cfg(test)]
 mod tests;
 mod vault;
@@ -23,11 +31,14 @@ mod vault;
 use anyhow::Result;
 use kbuild_agent::Origin;
 use kbuild_store::Progress;
+use time::OffsetDateTime;
 
-pub use drive::{Unfinished, Watcher};
+pub use drive::Watcher;
+pub use tally::Unfinished;
 
 use crate::cluster::Cluster;
-use crate::plan::{Goal, Plan, Selection, Survey};
+use crate::plan::{Goal, Plan, PoolGoal, Selection, Stack, Survey};
+use crate::pull::Depth;
 use crate::remote::{Places, Remote};
 use crate::secrets::Secrets;
 use gateway::Gateway;
@@ -51,9 +62,12 @@ pub enum Errand {
     RollBack,
 }
 
-/// A plan with what it was made from. It has a host for each goal, in their order.
+/// A plan with what it was made from. It has a host for each goal and a pool for each of `pools`, in
+/// their order.
 pub struct Comparison<'a> {
     pub goals: Vec<Goal<'a>>,
+    pub pools: Vec<PoolGoal<'a>>,
+    pub selection: Selection,
     pub survey: Survey,
     pub plan: Plan,
 }
@@ -79,10 +93,16 @@ impl<'a> Fleet<'a> {
     pub fn compare(&self, selection: &Selection) -> Result<Comparison<'a>> {
         let secrets = self.secrets()?;
         let goals = Goal::all(self.cluster, &secrets, selection)?;
-        let survey = self.survey(&goals, &secrets)?;
-        let plan = Plan::new(self.cluster, &goals, &survey);
+        let pools = PoolGoal::all(self.cluster, &secrets, selection)?;
+        let mut survey = self.survey(&goals, &secrets)?;
+        self.survey_pools(&pools, Depth::Contents, &mut survey);
+        selection.check_nodes(self.cluster, &survey)?;
+        let mut plan = Plan::new(self.cluster, &goals, &survey);
+        plan.add_pools(&pools, &survey, selection, OffsetDateTime::now_utc())?;
         Ok(Comparison {
             goals,
+            pools,
+            selection: selection.clone(),
             survey,
             plan,
         })
@@ -92,7 +112,7 @@ impl<'a> Fleet<'a> {
         Secrets::read(&self.places.secrets, &self.cluster.name)
     }
 
-    fn origin(&self, goal: &Goal, checkout: &Origin) -> Origin {
+    fn origin(&self, goal: &Stack, checkout: &Origin) -> Origin {
         Origin {
             cluster: Some(self.cluster.name.to_string()),
             pool: Some(goal.pool.name.to_string()),

@@ -4,25 +4,34 @@ use std::collections::BTreeSet;
 
 use anyhow::Result;
 use kbuild_agent::{Report, Status, UnitAction};
+use time::OffsetDateTime;
 
 use super::survey::status_in;
 use super::{Comparison, Fleet};
 use crate::cluster::Name;
-use crate::plan::{Action, Answer, Goal, HostPlan, Plan, Selection};
+use crate::plan::{Action, Answer, Goal, HostPlan, Plan, PoolGoal, PoolSurvey, Selection, Survey};
+use crate::pull::{Depth, way_back};
 
 impl<'a> Fleet<'a> {
     /// Undoes the last change among the selected hosts, and leaves those that it did not reach.
     pub fn compare_with_previous(&self, selection: &Selection) -> Result<Comparison<'a>> {
         let secrets = self.secrets()?;
         let goals = Goal::all(self.cluster, &secrets, selection)?;
-        let survey = self.survey_rollback(&goals, &secrets)?;
+        let mut survey = self.survey_rollback(&goals, &secrets)?;
+        let pools = PoolGoal::all(self.cluster, &secrets, selection)?;
+        self.survey_pools(&pools, Depth::Contents, &mut survey);
+        selection.check_nodes(self.cluster, &survey)?;
         let statuses = goals.iter().filter_map(|goal| {
             let status = survey.hosts.get(&goal.host.name).and_then(status_in)?;
             Some((&goal.host.name, &goal.pool.name, status))
         });
-        let changed = changed_last(&Vec::from_iter(statuses));
+        let statuses = Vec::from_iter(statuses);
+        let host_runs = statuses.iter().filter_map(|(_, _, status)| run(status));
+        let pool_runs = survey.pools.values().flatten().filter_map(pool_run);
+        let latest = host_runs.chain(pool_runs).max();
+        let changed = latest.map(|latest| changed_last(&statuses, latest));
         let hosts = goals.iter().map(|goal| {
-            let idle = HostPlan::idle(goal.pool, goal.host);
+            let idle = HostPlan::idle(goal.pool, goal.name);
             let failed = |action, why: &String| HostPlan {
                 action,
                 causes: vec![why.clone()],
@@ -32,7 +41,11 @@ impl<'a> Fleet<'a> {
             match &survey.hosts[&goal.host.name] {
                 Answer::Unreachable(why) => failed(Action::Unreachable, why),
                 Answer::Failed(why) => failed(Action::Write, why),
-                Answer::Reached(_) if !changed.is_empty() && !changed.contains(&goal.host.name) => {
+                Answer::Reached(_)
+                    if changed
+                        .as_ref()
+                        .is_some_and(|changed| !changed.contains(&goal.host.name)) =>
+                {
                     idle
                 }
                 Answer::Reached(reached) => match &reached.report {
@@ -41,28 +54,87 @@ impl<'a> Fleet<'a> {
                 },
             }
         });
-        let plan = Plan {
+        let mut plan = Plan {
             hosts: hosts.collect(),
             ..Plan::default()
         };
+        let mut going = Vec::new();
+        let mut staying = Vec::new();
+        for goal in pools {
+            let idle = HostPlan::idle(goal.pool, goal.name);
+            match pool_going_back(&goal, &survey, latest) {
+                Ok(Some(back)) => going.push(back),
+                Ok(None) => staying.push((goal, idle)),
+                Err(why) => staying.push((
+                    goal,
+                    HostPlan {
+                        action: Action::Write,
+                        error: Some(why),
+                        ..idle
+                    },
+                )),
+            }
+        }
+        plan.add_pools(&going, &survey, selection, OffsetDateTime::now_utc())?;
+        for (goal, pool) in staying {
+            going.push(goal);
+            plan.pools.push(pool);
+        }
         Ok(Comparison {
             goals,
+            pools: going,
+            selection: selection.clone(),
             survey,
             plan,
         })
     }
 }
 
+/// The run of kbuild that made a generation. Its agent may be too old to say.
+type Run = Option<u64>;
+
+fn run(status: &Status) -> Option<Run> {
+    Some(status.current.as_ref()?.origin.run)
+}
+
+/// The run that made the release which a rollback would leave.
+fn pool_run(found: &PoolSurvey) -> Option<Run> {
+    let pointer = found.pointer.as_ref()?;
+    let left = way_back(pointer).map(|(_, left)| left).or(pointer.stable)?;
+    Some(found.releases.get(&left)?.release.origin.run)
+}
+
+/// `None` for a pool that the `latest` run did not change.
+fn pool_going_back<'a>(
+    goal: &PoolGoal<'a>,
+    survey: &Survey,
+    latest: Option<Run>,
+) -> Result<Option<PoolGoal<'a>>, String> {
+    let found = survey.pools[goal.name].as_ref()?;
+    if let Some(why) = &found.foreign {
+        return Err(why.clone());
+    }
+    if pool_run(found) != latest && pool_run(found).is_some() {
+        return Ok(None);
+    }
+    let Some((release, _)) = found.pointer.as_ref().and_then(way_back) else {
+        return match (found.stable(), latest) {
+            (None, Some(_)) => Ok(None),
+            _ => Err("it has no earlier release".into()),
+        };
+    };
+    let back = goal.back_to(release, found);
+    Ok(Some(back.ok_or(
+        "its earlier release is missing or damaged in the store; reapply that commit",
+    )?))
+}
+
 /// The hosts that the latest run changed, and those of their pools that an earlier, unfinished run
 /// took through the same change.
-fn changed_last<'a>(hosts: &[(&'a Name, &Name, &Status)]) -> BTreeSet<&'a Name> {
-    let run = |status: &Status| Some(status.current.as_ref()?.origin.run);
+fn changed_last<'a>(hosts: &[(&'a Name, &Name, &Status)], latest: Run) -> BTreeSet<&'a Name> {
     let step = |status: &Status| match &status.generations[..] {
         [.., from, to] if from.config != to.config => Some((from.config, to.config)),
         _ => None,
-    };
-    let Some(latest) = hosts.iter().filter_map(|(_, _, status)| run(status)).max() else {
-        return BTreeSet::new();
     };
     let in_latest = hosts
         .iter()
@@ -99,6 +171,6 @@ fn going_back(goal: &Goal, status: &Status, report: &Report) -> HostPlan {
         restarts: units().map(|change| change.unit.to_string()).collect(),
         changes,
         needs_apply: true,
-        ..HostPlan::idle(goal.pool, goal.host)
+        ..HostPlan::idle(goal.pool, goal.name)
     }
 }

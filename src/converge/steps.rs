@@ -16,8 +16,8 @@ use super::{Errand, Fleet, drain};
 use crate::plan::rollout::{Command, Condition, Cordon, Event, Impact, Member, Quorum, Step};
 use crate::plan::{Goal, HostPlan};
 
-const STARTING: Duration = Duration::from_secs(300);
-const ASKING: Duration = Duration::from_secs(60);
+pub const STARTING: Duration = Duration::from_secs(300);
+pub const ASKING: Duration = Duration::from_secs(60);
 /// For a host that depends on no other, whose agent has already waited for its checks.
 const ALONE: Duration = Duration::from_secs(5);
 
@@ -50,7 +50,7 @@ pub struct Steps<'a> {
 
 impl Steps<'_> {
     pub fn run(&self, target: &Target, Command { member, step }: Command) -> Event {
-        let (api, Goal { pool, host, .. }) = (Api(&self.fleet.gateway), target.goal);
+        let (api, pool, host) = (Api(&self.fleet.gateway), target.goal.pool, target.goal.host);
         let result = match step {
             Step::CountQuorum => match self.count(target) {
                 Ok(quorum) => return Event::Counted { member, quorum },
@@ -158,13 +158,11 @@ impl Steps<'_> {
         if is_steady && impact != Impact::Disruptive {
             return Ok(());
         }
-        let is_runtime =
-            |unit: &String| ["kubelet.service", "containerd.service"].contains(&&**unit);
         self.fleet.await_health(&Wait {
             pool: goal.pool,
             host: goal.host,
             known: target.known_problems(),
-            doubts_node: !is_steady || plan.restarts.iter().any(is_runtime),
+            doubts_node: !is_steady || plan.restarts_runtime(),
             patience: match impact {
                 _ if !goal.pool.runs_kubernetes() => ALONE,
                 Impact::None => ASKING,

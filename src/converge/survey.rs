@@ -96,7 +96,7 @@ impl Fleet<'_> {
         Answer::Reached(Box::new(Reached { status, report }))
     }
 
-    fn ask_servers(&self, survey: &mut Survey) {
+    pub(super) fn ask_servers(&self, survey: &mut Survey) {
         let is_new = |host: &&Host| {
             let status = survey.hosts.get(&host.name).and_then(status_in);
             status.is_some_and(|status| status.current.is_none())

@@ -8,6 +8,7 @@ mod bundle;
 mod explain;
 mod overlay;
 mod pack;
+mod unpack;
 
 use std::collections::BTreeMap;
 

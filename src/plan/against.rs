@@ -13,7 +13,7 @@ use super::file::bare;
 use super::goal::secrets_of;
 use super::judge::{add_first_labels, add_node_patch, from_report, masked_text, obstacles};
 use super::nodes::node_of;
-use super::{Goal, HostPlan, Other, Plan, Selection, strays};
+use super::{Goal, HostPlan, Other, Plan, PoolGoal, Selection, Stack, strays};
 use crate::cluster::{Cluster, Image, Pool};
 use crate::lock::{self, Lock};
 use crate::node::{Entry, UnitState};
@@ -47,6 +47,14 @@ pub fn compare(old: Option<Version>, new: Version, selection: &Selection) -> Res
         let old = before.get(&goal.host.name).copied();
         plan.hosts.push(host(old, goal, &mut differ)?);
     }
+    let before = old.map(|old| PoolGoal::all(old.cluster, old.secrets, selection));
+    let before = before.transpose()?.unwrap_or_default();
+    for goal in PoolGoal::all(new.cluster, new.secrets, selection)? {
+        let old = before.iter().find(|old| old.name == goal.name);
+        plan.warnings.extend(goal.obstacle());
+        plan.pools
+            .push(pulling_pool(old.map(|old| &old.stack), &goal, &mut differ)?);
+    }
     if let Some(old) = old {
         let listed: BTreeSet<_> = new.cluster.hosts().map(|(_, host)| &host.name).collect();
         let gone = selection.hosts(old.cluster).into_iter();
@@ -61,7 +69,7 @@ pub fn compare(old: Option<Version>, new: Version, selection: &Selection) -> Res
 }
 
 fn host(old: Option<&Goal>, new: &Goal, differ: &mut Differ) -> Result<HostPlan> {
-    let mut plan = from_report(new, &report(old, new)?, differ);
+    let mut plan = from_report(new, &report(old.map(|old| &old.stack), new)?, differ);
     let pool = &new.pool.name;
     let Some(old) = old else {
         plan.action = plan.action.max(super::Action::Write);
@@ -96,18 +104,27 @@ fn host(old: Option<&Goal>, new: &Goal, differ: &mut Differ) -> Result<HostPlan>
     Ok(plan)
 }
 
+fn pulling_pool(old: Option<&Stack>, new: &Stack, differ: &mut Differ) -> Result<HostPlan> {
+    let mut plan = from_report(new, &report(old, new)?, differ);
+    plan.drains &= old.is_some();
+    if new.pool.has_nodes() {
+        let node = old.map(|old| node_of(old.pool)).unwrap_or_default();
+        add_node_patch(&mut plan, new, &node);
+    }
+    Ok(plan)
+}
+
 /// What the agent of a host that holds `old` would say of `new`.
-pub(super) fn report(old: Option<&Goal>, new: &Goal) -> Result<Report> {
+pub(super) fn report(old: Option<&Stack>, new: &Stack) -> Result<Report> {
     let mut report = Report::idle(new.config(), new.host_config());
-    let ids = |goal: &Goal| (goal.config(), goal.host_config());
-    if old.is_some_and(|old| ids(old) == ids(new)) {
+    if old.is_some_and(|old| old.ids() == new.ids()) {
         return Ok(report);
     }
     report.is_new_generation = old.is_some();
-    report.recorded_inputs = old.map(Goal::inputs).unwrap_or_default();
+    report.recorded_inputs = old.map(Stack::inputs).unwrap_or_default();
 
     let mut acts: BTreeMap<&str, (UnitAction, Vec<String>)> = BTreeMap::new();
-    let entries = old.map(Goal::entries).unwrap_or_default();
+    let entries = old.map(Stack::entries).unwrap_or_default();
     for (path, from, to) in pairs(entries, new.entries()) {
         let is_renewed = |name| old.is_some_and(|old| old.version(name) != new.version(name));
         let has_new_secret = to.is_some_and(|entry| secrets_of(entry).any(is_renewed));
@@ -125,7 +142,7 @@ pub(super) fn report(old: Option<&Goal>, new: &Goal) -> Result<Report> {
             paths.push(path.to_owned());
         }
     }
-    let units = old.map(Goal::units);
+    let units = old.map(Stack::units);
     for (unit, from, to) in pairs(units.unwrap_or_default(), new.units()) {
         let action = match (from, to) {
             _ if from == to => continue,
@@ -143,7 +160,7 @@ pub(super) fn report(old: Option<&Goal>, new: &Goal) -> Result<Report> {
             is_drift: false,
         });
     }
-    let users = old.map(Goal::users);
+    let users = old.map(Stack::users);
     for (user, from, to) in pairs(users.unwrap_or_default(), new.users()) {
         report
             .users
@@ -211,7 +228,8 @@ fn pools(old: Option<&Cluster>, new: &Cluster, selection: &Selection) -> Result<
 
 fn images(old: Option<Version>, new: Version, selection: &Selection) -> Result<Vec<Other>> {
     let hosts = selection.hosts(new.cluster);
-    let in_use: BTreeSet<_> = hosts.iter().flat_map(|(pool, _)| &pool.image).collect();
+    let pools = (hosts.iter().map(|(pool, _)| *pool)).chain(selection.pulling_pools(new.cluster));
+    let in_use: BTreeSet<_> = pools.flat_map(|pool| &pool.image).collect();
     let locks = old.and_then(|old| old.lock).zip(new.lock);
     let pins = locks
         .map(|(old, new)| lock::between(old, new))

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet, HashSet};
 use kbuild_agent::{Change, ChangeKind, Report, UnitAction, UnitChange};
 
 use super::goal::{Record, RecordedFile, secrets_of};
-use super::{Goal, some_of};
+use super::{Stack, some_of};
 use crate::node::Entry;
 use crate::pki::Reason;
 use crate::secrets::Name;
@@ -13,7 +13,7 @@ use crate::secrets::Name;
 const LONGEST_VALUE: usize = 120;
 
 /// Units first, each with what it acts for, and then the changes that no unit acts on.
-pub(super) fn of(goal: &Goal, report: &Report) -> Vec<String> {
+pub(super) fn of(goal: &Stack, report: &Report) -> Vec<String> {
     let record = Record::parse(&report.recorded_inputs);
     let whys = report.changes.iter().map(|change| {
         let reasons = reasons(goal, record.as_ref(), change);
@@ -89,7 +89,7 @@ fn subject(change: &UnitChange) -> String {
 }
 
 /// Empty where the change itself says all that is known, as drift does.
-fn reasons(goal: &Goal, record: Option<&Record>, change: &Change) -> Vec<String> {
+fn reasons(goal: &Stack, record: Option<&Record>, change: &Change) -> Vec<String> {
     if change.is_drift {
         return Vec::new();
     }
@@ -135,8 +135,8 @@ fn changed_inputs(old: &RecordedFile, entry: &Entry) -> Vec<String> {
 }
 
 /// The host's name is left out, so that hosts share the cause.
-fn label(goal: &Goal, name: &Name) -> String {
-    let own = name.as_str().strip_suffix(&format!("/{}", goal.host.name));
+fn label(goal: &Stack, name: &Name) -> String {
+    let own = name.as_str().strip_suffix(&format!("/{}", goal.name));
     match (name.for_user(), own) {
         (Some(name), _) => format!("secret {name}"),
         (None, Some(kind)) if kind.contains('/') => format!("this host's {kind}"),
@@ -144,11 +144,11 @@ fn label(goal: &Goal, name: &Name) -> String {
     }
 }
 
-fn due<'a>(goal: &'a Goal, name: &Name) -> Option<&'a Reason> {
+fn due<'a>(goal: &'a Stack, name: &Name) -> Option<&'a Reason> {
     goal.due.get(name).filter(|due| due.calls_for_issuing())
 }
 
-fn secret(goal: &Goal, name: &Name, old: Option<&RecordedFile>) -> Option<String> {
+fn secret(goal: &Stack, name: &Name, old: Option<&RecordedFile>) -> Option<String> {
     let label = label(goal, name);
     if let Some(reason) = due(goal, name) {
         return Some(format!("{label}: {reason}"));

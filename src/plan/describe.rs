@@ -1,6 +1,6 @@
 //! A plan as text. What hosts share is said once, so its length follows the edits, not the hosts.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
 
 use super::{Action, HostPlan, Plan, StrayKind};
 
@@ -37,6 +37,16 @@ impl Plan {
             let names = page.names(hosts.iter().map(|host| host.name.as_str()));
             page.add(0, &format!("{names} (pool {pool}): {heading}"));
             page.group(hosts);
+        }
+        for pool in &self.pools {
+            page.add(
+                0,
+                &format!("Pool {}, which pulls: {}", pool.name, heading(pool)),
+            );
+            let nodes = self.hosts.iter().filter(|host| host.pool == pool.pool);
+            let told: HashSet<_> = nodes.flat_map(items).collect();
+            let untold = items(pool).filter(|item| !told.contains(item));
+            untold.for_each(|item| page.item(2, item));
         }
         for other in &self.others {
             page.add(0, &format!("{}:", other.name));
@@ -84,7 +94,8 @@ impl Plan {
         let counts = counts.iter().filter(|(_, count)| *count > 0);
         let counts: Vec<_> = counts.map(|(label, n)| format!("{n} {label}")).collect();
         match counts.is_empty() {
-            true => "The spec lists no hosts.".into(),
+            true if self.pools.is_empty() => "The spec lists no hosts.".into(),
+            true => "Hosts: none.".into(),
             false => format!("Hosts: {}.", counts.join(", ")),
         }
     }

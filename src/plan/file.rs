@@ -55,7 +55,7 @@ impl PlanFile {
         goals: &[Goal],
         plan: &Plan,
     ) -> Result<Self> {
-        let unknown = plan.hosts.iter().filter(|host| host.error.is_some());
+        let unknown = plan.hosts_and_pools().filter(|host| host.error.is_some());
         let unknown: Vec<_> = unknown.map(|host| host.name.as_str()).collect();
         ensure!(
             unknown.is_empty(),
@@ -68,7 +68,7 @@ impl PlanFile {
             kbuild_plan: VERSION,
             cluster: cluster.name.to_string(),
             selection: selection.clone(),
-            settings: settings(cluster, goals)?,
+            settings: settings(cluster, goals, plan)?,
             hosts: hosts.collect(),
         })
     }
@@ -113,8 +113,8 @@ impl PlanFile {
                 differences.entry(difference).or_default().push(name);
             }
         }
-        for (key, then) in &self.settings {
-            if fresh.settings.get(key) != Some(then) {
+        for key in BTreeSet::from_iter(self.settings.keys().chain(fresh.settings.keys())) {
+            if fresh.settings.get(key) != self.settings.get(key) {
                 lines.push(format!("  the spec has changed: {key}"));
             }
         }
@@ -181,7 +181,7 @@ impl Reviewed {
     }
 }
 
-fn settings(cluster: &Cluster, goals: &[Goal]) -> Result<BTreeMap<String, Digest>> {
+fn settings(cluster: &Cluster, goals: &[Goal], plan: &Plan) -> Result<BTreeMap<String, Digest>> {
     fn hash(value: &impl Serialize) -> Result<Digest> {
         Ok(Digest::of(&serde_json::to_vec(value)?))
     }
@@ -198,6 +198,12 @@ fn settings(cluster: &Cluster, goals: &[Goal]) -> Result<BTreeMap<String, Digest
         .collect();
     for (name, pool) in pools {
         settings.insert(format!("[pools.{name}]"), hash(&bare(pool))?);
+    }
+    // Their nodes come and go, so what is reviewed is the move from one release to another.
+    for pulling in &plan.pools {
+        let pool = cluster.pools.get(&pulling.pool).map(bare);
+        let key = format!("[pools.{}], its config or its pointer", pulling.pool);
+        settings.insert(key, hash(&(pool, &cluster.pull, pulling.fingerprint))?);
     }
     Ok(settings)
 }

@@ -1,6 +1,7 @@
 //! What a host should hold.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Deref;
 use std::sync::Arc;
 
 use anyhow::Result;
@@ -10,7 +11,7 @@ use serde::{Deserialize, Serialize};
 use time::OffsetDateTime;
 
 use super::Selection;
-use crate::cluster::{Cluster, Host, Pool, User};
+use crate::cluster::{self, Cluster, Host, Pool, User};
 use crate::node::{self, Entry, Inputs, Layer, UnitState};
 use crate::pki::{self, Reason};
 use crate::secrets::{Name, Secrets, Version};
@@ -18,8 +19,24 @@ use crate::secrets::{Name, Secrets, Version};
 const RECORD_VERSION: u32 = 1;
 
 pub struct Goal<'a> {
-    pub pool: &'a Pool,
     pub host: &'a Host,
+    pub stack: Stack<'a>,
+}
+
+impl<'a> Deref for Goal<'a> {
+    type Target = Stack<'a>;
+
+    fn deref(&self) -> &Stack<'a> {
+        &self.stack
+    }
+}
+
+/// The layers of one host, or of every node of a pool that pulls.
+#[derive(Clone)]
+pub struct Stack<'a> {
+    pub pool: &'a Pool,
+    /// The host's name, or else the pool's.
+    pub name: &'a cluster::Name,
     /// The pool's layer.
     pub shared: Arc<Layer>,
     /// The host's layer, unless it is empty.
@@ -54,23 +71,31 @@ impl Record {
     }
 }
 
+/// `secrets` with a placeholder for each that is to be issued, and all that are due.
+pub(super) fn as_if_issued(
+    cluster: &Cluster,
+    secrets: &Secrets,
+) -> Result<(Secrets, Arc<BTreeMap<Name, Reason>>)> {
+    let wanted = pki::wanted(cluster)?;
+    let due = pki::compare(&wanted, secrets, OffsetDateTime::now_utc())?.into_iter();
+    let due = due.map(|one| (one.wanted.name.clone(), one.reason));
+    let due = Arc::new(BTreeMap::from_iter(due));
+    let unissued = due.iter().filter(|(_, reason)| reason.calls_for_issuing());
+    let secrets = secrets.with_placeholders(unissued.map(|(name, _)| name));
+    Ok((secrets, due))
+}
+
 impl<'a> Goal<'a> {
     /// One for each selected host, by pool and then by name. Needs no key.
     ///
     /// What [`pki::issue`] would make is a placeholder in these, which is good for a plan and must
-    /// never be applied: see [`Self::awaits_issuing`].
+    /// never be applied: see [`Stack::awaits_issuing`].
     pub fn all(
         cluster: &'a Cluster,
         secrets: &Secrets,
         selection: &Selection,
     ) -> Result<Vec<Self>> {
-        let wanted = pki::wanted(cluster)?;
-        let due = pki::compare(&wanted, secrets, OffsetDateTime::now_utc())?.into_iter();
-        let due = due.map(|one| (one.wanted.name.clone(), one.reason));
-        let due = Arc::new(BTreeMap::from_iter(due));
-        let unissued = due.iter().filter(|(_, reason)| reason.calls_for_issuing());
-        let secrets = secrets.with_placeholders(unissued.map(|(name, _)| name));
-
+        let (secrets, due) = as_if_issued(cluster, secrets)?;
         let mut goals = Vec::new();
         for hosts in selection
             .hosts(cluster)
@@ -79,16 +104,24 @@ impl<'a> Goal<'a> {
             let shared = Arc::new(node::pool_layer(cluster, hosts[0].0, &secrets)?);
             goals.extend(map_in_order(hosts, |&(pool, host)| {
                 let own = node::host_layer(cluster, pool, host, &shared, &secrets)?;
-                anyhow::Ok(Self {
+                let stack = Stack {
                     pool,
-                    host,
+                    name: &host.name,
                     shared: shared.clone(),
                     own: (!own.is_empty()).then_some(own),
                     due: due.clone(),
-                })
+                };
+                anyhow::Ok(Self { host, stack })
             })?);
         }
         Ok(goals)
+    }
+}
+
+impl Stack<'_> {
+    /// The IDs of both layers.
+    pub fn ids(&self) -> (Digest, Option<Digest>) {
+        (self.config(), self.host_config())
     }
 
     pub fn config(&self) -> Digest {

@@ -7,7 +7,9 @@ use kbuild_agent::{Change, ChangeKind, Report, UnitAction};
 
 use super::causes::{self, few};
 use super::diff::{Differ, SIZE_LIMIT};
-use super::{Action, Answer, Goal, HostPlan, NodeState, Nodes, Plan, Survey, node_patch, strays};
+use super::{
+    Action, Answer, Goal, HostPlan, NodeState, Nodes, Plan, Stack, Survey, node_patch, strays,
+};
 use crate::cluster::Cluster;
 use crate::node::Entry;
 use crate::pki::Reason;
@@ -20,8 +22,8 @@ impl Plan {
         Self {
             warnings: warnings(goals, &hosts, survey),
             removed: strays::find(cluster, survey),
-            others: Vec::new(),
             hosts,
+            ..Self::default()
         }
     }
 }
@@ -31,7 +33,7 @@ fn judge(goal: &Goal, survey: &Survey, differ: &mut Differ) -> HostPlan {
         action,
         causes: vec![why.to_owned()],
         error: Some(why.to_owned()),
-        ..HostPlan::idle(goal.pool, goal.host)
+        ..HostPlan::idle(goal.pool, goal.name)
     };
     let reached = match survey.hosts.get(&goal.host.name) {
         Some(Answer::Reached(reached)) => reached,
@@ -61,10 +63,10 @@ fn judge(goal: &Goal, survey: &Survey, differ: &mut Differ) -> HostPlan {
     plan
 }
 
-pub(super) fn from_report(goal: &Goal, report: &Report, differ: &mut Differ) -> HostPlan {
+pub(super) fn from_report(goal: &Stack, report: &Report, differ: &mut Differ) -> HostPlan {
     let idle = HostPlan {
         fingerprint: Some(report.fingerprint),
-        ..HostPlan::idle(goal.pool, goal.host)
+        ..HostPlan::idle(goal.pool, goal.name)
     };
     if report.is_idle() {
         return idle;
@@ -99,12 +101,14 @@ pub(super) fn from_report(goal: &Goal, report: &Report, differ: &mut Differ) -> 
     }
 }
 
-pub(super) fn add_node_patch(plan: &mut HostPlan, goal: &Goal, node: &NodeState) {
+pub(super) fn add_uncordon(plan: &mut HostPlan, node: &NodeState) {
     if node.is_cordoned_by_kbuild() {
-        plan.action = plan.action.max(Action::Write);
-        plan.causes
-            .push("uncordon: a rollout left it cordoned".into());
+        plan.add_cause("uncordon: a rollout left it cordoned");
     }
+}
+
+pub(super) fn add_node_patch(plan: &mut HostPlan, goal: &Stack, node: &NodeState) {
+    add_uncordon(plan, node);
     plan.node_patch = node_patch(goal.pool, node);
     if let Some(patch) = &plan.node_patch {
         plan.action = plan.action.max(Action::Write);
@@ -121,7 +125,7 @@ pub(super) fn add_first_labels(plan: &mut HostPlan, goal: &Goal) {
     }
 }
 
-fn diff(goal: &Goal, change: &Change, differ: &mut Differ) -> Option<Arc<str>> {
+fn diff(goal: &Stack, change: &Change, differ: &mut Differ) -> Option<Arc<str>> {
     let old = change.old_text.as_deref();
     let new = match change.kind {
         ChangeKind::Restore => return None,
@@ -208,5 +212,7 @@ fn warnings(goals: &[Goal], hosts: &[HostPlan], survey: &Survey) -> Vec<String> 
 }
 
 pub(super) fn obstacles(goals: &[Goal]) -> Vec<String> {
-    Vec::from_iter(BTreeSet::from_iter(goals.iter().filter_map(Goal::obstacle)))
+    Vec::from_iter(BTreeSet::from_iter(
+        goals.iter().filter_map(|goal| goal.obstacle()),
+    ))
 }

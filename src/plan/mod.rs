@@ -3,6 +3,7 @@
 //! A [`Goal`] is what a host should hold, and a [`Survey`] is what the hosts and the API said.
 //! [`Plan::new`] compares the two; [`against`] compares two versions of the spec in the same terms.
 //! A [`PlanFile`] pins a plan for later, and [`status`] says how far each host is from its goal.
+//! [`pulled`] adds the pools that pull, and their nodes.
 
 pub mod against;
 mod causes;
@@ -13,6 +14,7 @@ mod goal;
 mod judge;
 mod markdown;
 mod nodes;
+mod pulled;
 pub mod rollout;
 mod selection;
 pub mod status;
@@ -30,18 +32,21 @@ use serde::{Deserialize, Serialize};
 pub use crate::git;
 pub use describe::{printable, some_of};
 pub use file::PlanFile;
-pub use goal::Goal;
+pub use goal::{Goal, Stack};
 pub use nodes::{NodePatch, NodeState, NodeTaint, node_patch};
+pub use pulled::{PoolGoal, PoolSurvey, Stored};
 pub use selection::Selection;
 pub use strays::{Stray, StrayKind};
 pub use survey::{Answer, Checkout, EtcdMember, Nodes, Reached, Survey};
 
-use crate::cluster::{Host, Name, Pool};
+use crate::cluster::{Name, Pool};
 
 #[derive(Clone, Debug, Default, Serialize)]
 pub struct Plan {
-    /// In the order of the goals.
+    /// In the order of the goals, and then the nodes that pull.
     pub hosts: Vec<HostPlan>,
+    /// For each pool that pulls, what moving its pointer means. Its `name` is the pool's.
+    pub pools: Vec<HostPlan>,
     /// What has left the spec. kbuild removes none of it.
     pub removed: Vec<Stray>,
     /// Changes that are no host's, such as an image's inputs. Only a comparison of specs has them.
@@ -101,10 +106,14 @@ pub struct Other {
 }
 
 impl Plan {
+    pub fn hosts_and_pools(&self) -> impl Iterator<Item = &HostPlan> {
+        self.hosts.iter().chain(&self.pools)
+    }
+
     /// What `--exit-code` tells. Strays do not count, since no `reapply` would settle them.
     pub fn has_changes(&self) -> bool {
         let is_edit = |stray: &Stray| stray.kind == StrayKind::Host;
-        self.hosts.iter().any(HostPlan::is_pending)
+        self.hosts_and_pools().any(HostPlan::is_pending)
             || self.removed.iter().any(is_edit)
             || !self.others.is_empty()
     }
@@ -123,9 +132,9 @@ impl Action {
 
 impl HostPlan {
     /// A host that needs nothing.
-    pub fn idle(pool: &Pool, host: &Host) -> Self {
+    pub fn idle(pool: &Pool, name: &Name) -> Self {
         Self {
-            name: host.name.clone(),
+            name: name.clone(),
             pool: pool.name.clone(),
             action: Action::None,
             causes: Vec::new(),
@@ -140,6 +149,18 @@ impl HostPlan {
             node_patch: None,
             fingerprint: None,
         }
+    }
+
+    /// Whether the kubelet or what runs its pods starts anew.
+    pub fn restarts_runtime(&self) -> bool {
+        (self.restarts.iter())
+            .any(|unit| ["kubelet.service", "containerd.service"].contains(&&**unit))
+    }
+
+    /// Adds a reason to write, unless there is already more to do.
+    fn add_cause(&mut self, cause: impl Into<String>) {
+        self.action = self.action.max(Action::Write);
+        self.causes.push(cause.into());
     }
 
     /// Whether there is something to do, with nothing known to prevent it.

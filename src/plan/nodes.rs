@@ -5,6 +5,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::{Context, Result};
+use kbuild_agent::kubernetes::POOL_LABEL;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 use time::format_description::well_known::Rfc3339;
@@ -59,6 +60,11 @@ impl NodeState {
         self.annotations.contains_key(Self::CORDONED)
     }
 
+    /// The pool that it joined, if it pulls.
+    pub fn pulling_pool(&self) -> Option<&str> {
+        self.labels.get(POOL_LABEL).map(String::as_str)
+    }
+
     pub const LIST_PATH: &str = "/api/v1/nodes";
     pub const LEASES_PATH: &str = "/apis/coordination.k8s.io/v1/namespaces/kube-node-lease/leases";
 
@@ -105,6 +111,14 @@ impl NodeState {
     /// A Node stays Ready after its kubelet has gone, for as long as no controller notices.
     pub fn has_fresh_lease(&self, now: OffsetDateTime) -> bool {
         self.heartbeat.is_some_and(|at| (now - at).abs() <= LEASE)
+    }
+
+    /// Whether it has the pool's labels and taints, whoever set them.
+    pub fn has_marks_of(&self, pool: &Pool) -> bool {
+        let mut causes = Vec::new();
+        labels(pool, self, &mut causes);
+        taints(pool, self, &mut causes);
+        causes.is_empty()
     }
 
     fn owned(&self, annotation: &str) -> BTreeSet<&str> {

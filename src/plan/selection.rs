@@ -2,6 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::Survey;
 use crate::cluster::{Cluster, Host, Invalid, Pool};
 
 /// Each flag narrows; with neither, every host is selected.
@@ -35,6 +36,38 @@ impl Selection {
         cluster.hosts().filter(selected).collect()
     }
 
+    /// The pools that pull and are selected, or may hold a named host that the spec does not list.
+    pub fn pulling_pools<'a>(&self, cluster: &'a Cluster) -> Vec<&'a Pool> {
+        let is_wanted =
+            self.hosts.is_empty() || self.hosts.iter().any(|name| !is_listed(cluster, name));
+        let pools = cluster.pulling_pools().map(|(pool, _)| pool);
+        Vec::from_iter(pools.filter(|pool| is_wanted && admits(&self.pools, &pool.name)))
+    }
+
+    /// Like [`Self::check`], but leaves to [`Self::check_nodes`] the names that only a store knows.
+    pub fn check_spec(&self, cluster: &Cluster) -> Result<(), Invalid> {
+        let mut known = self.clone();
+        if !self.pulling_pools(cluster).is_empty() {
+            known.hosts.retain(|name| is_listed(cluster, name));
+        }
+        known.check(&[cluster])
+    }
+
+    pub fn check_nodes(&self, cluster: &Cluster, survey: &Survey) -> Result<(), Invalid> {
+        let may_pull = |name: &str| {
+            (survey.pools.values())
+                .any(|found| found.as_ref().map_or(true, |found| found.knows(name)))
+        };
+        match (self.hosts.iter()).find(|name| !is_listed(cluster, name) && !may_pull(name)) {
+            Some(name) => Err(Invalid::not(
+                name,
+                "a host of this spec or a node that pulls",
+                "`kbuild hosts` lists them",
+            )),
+            None => Ok(()),
+        }
+    }
+
     /// Refuses a name that selects nothing in any of `clusters`.
     pub fn check(&self, clusters: &[&Cluster]) -> Result<(), Invalid> {
         let pools = clusters.iter().flat_map(|cluster| cluster.pools.keys());
@@ -54,6 +87,13 @@ impl Selection {
         }
         Ok(())
     }
+}
+
+fn is_listed(cluster: &Cluster, name: &str) -> bool {
+    cluster
+        .pools
+        .values()
+        .any(|pool| pool.hosts.contains_key(name))
 }
 
 fn admits(names: &[String], name: &str) -> bool {

@@ -6,8 +6,10 @@ use serde::Serialize;
 use time::OffsetDateTime;
 
 use super::causes::few;
-use super::{Answer, Goal, Nodes, Reached, Survey, node_patch};
-use crate::cluster::{Cluster, Name};
+use super::{Answer, Goal, Nodes, Reached, Stack, Survey, node_patch};
+use crate::cluster::{Cluster, Name, Pool};
+
+pub use super::pulled::PoolStatus;
 
 #[derive(Clone, Debug, Serialize)]
 pub struct HostStatus {
@@ -93,26 +95,7 @@ pub struct View<'a> {
 
 impl View<'_> {
     pub fn status(&self, goal: &Goal) -> HostStatus {
-        let mut status = HostStatus {
-            name: goal.host.name.clone(),
-            pool: goal.pool.name.clone(),
-            reached: false,
-            converged: false,
-            waiting_for: Vec::new(),
-            wanted: Hashes {
-                config: goal.config(),
-                host_config: goal.host_config(),
-            },
-            actual: None,
-            root_hash: None,
-            generation: None,
-            drift: Vec::new(),
-            health: Vec::new(),
-            node: None,
-            last_error: None,
-            certificate: None,
-            error: None,
-        };
+        let mut status = HostStatus::unknown(goal, goal.name);
         match self.survey.hosts.get(&goal.host.name) {
             Some(Answer::Reached(reached)) => {
                 status.take_in(&reached.status);
@@ -123,10 +106,15 @@ impl View<'_> {
             }
             None => status.error = Some("it gave no answer".into()),
         }
+        self.conclude(goal.pool, status)
+    }
+
+    /// Adds what the API says to what the host did.
+    pub(super) fn conclude(&self, pool: &Pool, mut status: HostStatus) -> HostStatus {
         let silence = status.error.iter().map(|why| format!("no answer: {why}"));
         status.waiting_for.extend(silence);
-        if goal.pool.has_nodes() {
-            let (readiness, shortfall) = self.node(goal);
+        if pool.has_nodes() {
+            let (readiness, shortfall) = self.node(pool, &status.name);
             status.node = Some(readiness);
             status.waiting_for.extend(shortfall);
         }
@@ -134,8 +122,7 @@ impl View<'_> {
         status
     }
 
-    fn node(&self, goal: &Goal) -> (Readiness, Option<String>) {
-        let name = &goal.host.name;
+    fn node(&self, pool: &Pool, name: &Name) -> (Readiness, Option<String>) {
         let short = |readiness, why: &str| (readiness, Some(why.to_owned()));
         let node = match (&self.survey.nodes, self.survey.node(name)) {
             (_, Some(node)) => node,
@@ -166,20 +153,46 @@ impl View<'_> {
                 "a rollout left it cordoned; run kbuild reapply",
             );
         }
-        let patch = node_patch(goal.pool, node);
+        let is_marked = match pool.pulling {
+            Some(_) => node.has_marks_of(pool),
+            None => node_patch(pool, node).is_none(),
+        };
         (
             if node.is_ready {
                 Readiness::Ready
             } else {
                 Readiness::NotReady
             },
-            patch.map(|_| "its labels or taints are not the spec's".into()),
+            (!is_marked).then(|| "its labels or taints are not the spec's".into()),
         )
     }
 }
 
 impl HostStatus {
-    fn take_in(&mut self, status: &Status) {
+    pub(super) fn unknown(goal: &Stack, name: &Name) -> Self {
+        Self {
+            name: name.clone(),
+            pool: goal.pool.name.clone(),
+            reached: false,
+            converged: false,
+            waiting_for: Vec::new(),
+            wanted: Hashes {
+                config: goal.config(),
+                host_config: goal.host_config(),
+            },
+            actual: None,
+            root_hash: None,
+            generation: None,
+            drift: Vec::new(),
+            health: Vec::new(),
+            node: None,
+            last_error: None,
+            certificate: None,
+            error: None,
+        }
+    }
+
+    pub(super) fn take_in(&mut self, status: &Status) {
         self.reached = true;
         if let Some(current) = &status.current {
             self.actual = Some(Hashes {
@@ -207,6 +220,11 @@ impl HostStatus {
         });
     }
 
+    pub(super) fn drift_in_words(&self) -> Option<String> {
+        let drift: Vec<_> = self.drift.iter().map(String::as_str).collect();
+        drift.first().map(|_| format!("drift: {}", few(&drift)))
+    }
+
     fn shortfalls(&self, goal: &Goal, Reached { status, report }: &Reached) -> Vec<String> {
         let mut found = Vec::new();
         // An empty config makes no generation.
@@ -227,10 +245,7 @@ impl HostStatus {
         } else if status.was_interrupted {
             found.push("a run is under way, or was cut short".into());
         }
-        if !self.drift.is_empty() {
-            let drift: Vec<_> = self.drift.iter().map(String::as_str).collect();
-            found.push(format!("drift: {}", few(&drift)));
-        }
+        found.extend(self.drift_in_words());
         match report {
             Err(why) => found.push(format!("it refuses its config: {why}")),
             Ok(report) if found.is_empty() && !report.is_idle() => {

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use serde::Serialize;
 
-use super::{EtcdMember, Nodes, Survey};
+use super::{EtcdMember, NodeState, Nodes, Survey};
 use crate::cluster::{Cluster, Host, Pool, Role};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
@@ -32,7 +32,19 @@ pub(super) fn find(cluster: &Cluster, survey: &Survey) -> Vec<Stray> {
     let mut strays = Vec::new();
     if let Nodes::Listed(nodes) = &survey.nodes {
         let listed = names(&Role::is_node);
-        let gone = nodes.keys().filter(|name| !listed.contains(name.as_str()));
+        let pulls = |node: &NodeState| {
+            let pool = node.pulling_pool().and_then(|pool| cluster.pools.get(pool));
+            pool.is_some_and(|pool| pool.pulling.is_some())
+                || survey
+                    .pools
+                    .values()
+                    .flatten()
+                    .any(|found| found.knows(&node.name))
+        };
+        let gone = nodes
+            .iter()
+            .filter(|(name, node)| !listed.contains(name.as_str()) && !pulls(node));
+        let gone = gone.map(|(name, _)| name);
         strays.extend(gone.map(|name| Stray {
             kind: StrayKind::Node,
             name: name.clone(),

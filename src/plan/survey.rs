@@ -3,14 +3,17 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use kbuild_agent::{Origin, Report, Status};
+use time::OffsetDateTime;
 
-use super::NodeState;
+use super::{NodeState, PoolSurvey};
 use crate::cluster::Name;
 
 #[derive(Clone, Debug, Default)]
 pub struct Survey {
     /// A selected host that is not here counts as unreachable.
     pub hosts: BTreeMap<Name, Answer>,
+    /// For each selected pool that pulls: what the store holds, or why it cannot be read.
+    pub pools: BTreeMap<Name, Result<PoolSurvey, String>>,
     pub nodes: Nodes,
     /// Empty if no member could be asked.
     pub etcd_members: Vec<EtcdMember>,
@@ -60,6 +63,16 @@ pub struct Checkout {
 }
 
 impl Survey {
+    pub fn pool(&self, name: &str) -> Option<&PoolSurvey> {
+        self.pools.get(name)?.as_ref().ok()
+    }
+
+    /// Whether the kubelet of that name is known to be at work.
+    pub fn has_live_node(&self, name: &str, now: OffsetDateTime) -> bool {
+        self.node(name)
+            .is_some_and(|node| node.has_fresh_lease(now))
+    }
+
     pub fn node(&self, name: &str) -> Option<&NodeState> {
         match &self.nodes {
             Nodes::Listed(nodes) => nodes.get(name),

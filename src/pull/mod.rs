@@ -1,7 +1,10 @@
 //! kbuild's side of pull mode. The stored formats and the nodes' side are in [`kbuild_agent::pull`].
 
 pub mod keys;
+mod moves;
+mod pen;
 pub mod policy;
+mod shelf;
 
 use std::path::Path;
 use std::sync::Arc;
@@ -10,6 +13,10 @@ use anyhow::{Context, Result};
 use kbuild_agent::pull::Settings;
 use kbuild_cache::bucket::{self, Bucket, Location, Options};
 use kbuild_cache::keys::PublicKey;
+
+pub use moves::{Move, named_releases, way_back};
+pub use pen::Pen;
+pub use shelf::{Depth, Shelf};
 
 use crate::cluster::Pull;
 

@@ -97,6 +97,11 @@ impl Version {
         &self.0
     }
 
+    /// As a config refers to it.
+    pub fn named(text: &str) -> Self {
+        Self(text.into())
+    }
+
     pub(super) fn placeholder() -> Self {
         Self("not-issued".into())
     }

@@ -22,6 +22,9 @@ pub use model::{
 };
 use script::{Job, Pace, Phase};
 
+/// How many members of a group that pulls are worked on at once, at most.
+const MOST_PULLING: usize = 500;
+
 pub struct Rollout {
     groups: Vec<Group>,
     members: Vec<Member>,
@@ -76,7 +79,11 @@ impl Rollout {
     pub fn handle(&mut self, event: Event) -> Option<Command> {
         let (member, result) = match event {
             Event::Seen { member, is_down } => {
-                self.is_down[member] = is_down;
+                self.is_down[member] = is_down && self.outcomes[member] != Outcome::Gone;
+                return None;
+            }
+            Event::Gone { member } => {
+                self.forget(member);
                 return None;
             }
             Event::Done { member } => (member, Ok(())),
@@ -114,6 +121,22 @@ impl Rollout {
     /// One for each member, in their order.
     pub fn outcomes(&self) -> &[Outcome] {
         &self.outcomes
+    }
+
+    /// Whether a failure has kept anything more from starting.
+    pub fn is_stopped(&self) -> bool {
+        self.is_stopped
+    }
+
+    fn forget(&mut self, member: usize) {
+        self.running.remove(&member);
+        for phase in &mut self.phases {
+            phase.jobs.retain(|job| job.member != member);
+        }
+        (self.is_down[member], self.is_taken[member]) = (false, false);
+        if !matches!(self.outcomes[member], Outcome::Failed(_)) {
+            self.outcomes[member] = Outcome::Gone;
+        }
     }
 
     fn fail(&mut self, job: &mut Job, step: Step, why: String) {
@@ -167,14 +190,18 @@ impl Rollout {
     fn may_start(&self, pace: Pace, job: &Job) -> bool {
         let member = &self.members[job.member];
         let busy = self.running.len();
+        let parallelism = match self.groups[member.group].pulls {
+            true => MOST_PULLING,
+            false => self.parallelism,
+        };
         if pace == Pace::AllAtOnce {
-            return busy < self.parallelism || member.is_etcd;
+            return busy < parallelism || member.is_etcd;
         }
         let limit = self.groups[member.group].limit();
         let is_canary = job.impact > self.proven;
         let width = match is_canary || member.is_etcd {
             true => 1,
-            false => limit.min(self.parallelism),
+            false => limit.min(parallelism),
         };
         let is_full = || !self.is_out(job.member) && self.out(member.group).count() >= limit;
         busy < width && !(job.needs_room && is_full())

@@ -1,6 +1,7 @@
 //! What a rollout is told, and what it says. Groups and members go by their place in its lists.
 
 use crate::cluster::Role;
+use crate::plan::{Action, HostPlan, NodeState};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Stage {
@@ -26,6 +27,8 @@ impl From<Role> for Stage {
 pub struct Group {
     pub stage: Stage,
     pub max_unavailable: usize,
+    /// Its members fetch a change themselves, so they need no connection each.
+    pub pulls: bool,
 }
 
 impl Group {
@@ -58,7 +61,7 @@ impl Member {
         (self.work).filter(|work| is_due(work) && self.condition != Condition::Unreachable)
     }
 
-    pub(super) fn is_laggard(&self) -> bool {
+    pub fn is_laggard(&self) -> bool {
         self.condition == Condition::Down && self.work.is_some() && self.due().is_none()
     }
 }
@@ -87,6 +90,24 @@ pub struct Work {
     pub drains: bool,
     pub restarts_etcd: bool,
     pub relabels: bool,
+}
+
+impl Work {
+    /// Leaves out etcd and labels.
+    pub fn of(plan: &HostPlan, condition: Condition, node: Option<&NodeState>) -> Self {
+        Self {
+            impact: match plan.needs_apply {
+                false => Impact::None,
+                true if plan.action == Action::Restart || plan.drains => Impact::Disruptive,
+                true => Impact::Quiet,
+            },
+            // Pods cannot end on a Node that is not Ready. One that cannot be seen may well have some.
+            drains: plan.drains
+                && condition != Condition::New
+                && node.map_or(condition == Condition::Serving, |node| node.is_ready),
+            ..Self::default()
+        }
+    }
 }
 
 /// What a change does to the host itself.
@@ -135,6 +156,10 @@ pub enum Event {
         member: usize,
         quorum: Quorum,
     },
+    /// The machine has left its pool. That is no failure, and proves nothing of the change.
+    Gone {
+        member: usize,
+    },
     /// News of a member's health, which answers no command.
     Seen {
         member: usize,
@@ -147,6 +172,7 @@ pub enum Outcome {
     /// There was nothing to do.
     Untouched,
     Done,
+    Gone,
     Unreachable,
     Failed(String),
     /// The rollout stopped before it was through with this member.
@@ -168,7 +194,7 @@ impl Outcome {
     }
 
     pub fn is_success(&self) -> bool {
-        matches!(self, Self::Untouched | Self::Done)
+        matches!(self, Self::Untouched | Self::Done | Self::Gone)
     }
 }
 

@@ -126,6 +126,7 @@ impl World {
                 stage
             },
             max_unavailable: limit + usize::from(self.flaw == Flaw::OverstatesTheLimit),
+            pulls: false,
         });
         let member = |host: &Host| Member {
             group: host.group,

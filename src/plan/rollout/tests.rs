@@ -50,6 +50,7 @@ fn play(groups: &[(Stage, usize)], members: &[Member], failing: &[&str]) -> (Str
     let group = |&(stage, max_unavailable)| Group {
         stage,
         max_unavailable,
+        pulls: false,
     };
     let mut rollout = Rollout::new(groups.iter().map(group).collect(), members.into(), 2);
     let (mut rounds, mut failing) = (Vec::new(), failing.to_vec());
@@ -249,4 +250,22 @@ fn a_plain_hosts_first_restart_has_a_canary() {
     let members = [member(0, Condition::New, RESTART); 3];
     let (script, _) = play(&[(Stage::Others, 1)], &members, &[]);
     assert_eq!(script, "Apply0 Wait0 Apply1 Wait1 Apply2 Wait2");
+}
+
+#[test]
+fn a_canary_that_is_gone_proves_nothing_and_frees_its_room() {
+    let group = Group {
+        stage: Stage::Workers,
+        max_unavailable: 3,
+        pulls: true,
+    };
+    let mut rollout = Rollout::new(vec![group], vec![serving(0, RESTART); 6], 1);
+    let started =
+        |rollout: &mut Rollout| Vec::from_iter(rollout.start().iter().map(|one| one.member));
+    assert_eq!(started(&mut rollout), [0]);
+    assert_eq!(rollout.handle(Event::Gone { member: 0 }), None);
+    assert_eq!(started(&mut rollout), [1]);
+    while rollout.handle(Event::Done { member: 1 }).is_some() {}
+    assert_eq!(started(&mut rollout), [2, 3, 4]);
+    assert_eq!(rollout.outcomes()[..2], [Outcome::Gone, Outcome::Done]);
 }

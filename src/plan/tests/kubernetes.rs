@@ -35,7 +35,7 @@ fn certificates_show_with_their_reason_and_are_not_issued() {
     ];
     assert_holds(&text(&first), &said);
     assert!(text(&first).contains("+hello") && !text(&first).contains("ExecStart"));
-    assert!(new.goals().iter().all(Goal::awaits_issuing) && first.warnings.is_empty());
+    assert!(new.goals().iter().all(|goal| goal.awaits_issuing()) && first.warnings.is_empty());
     assert_eq!(new.dir.path().read_dir().unwrap().count(), 0);
 
     // A first plan can be saved and checked, as long as nothing is issued in between.
@@ -49,7 +49,7 @@ fn certificates_show_with_their_reason_and_are_not_issued() {
     };
     check(&new.with("")).unwrap();
     let old = new.issued();
-    assert!(check(&old).is_err() && !old.goals().iter().any(Goal::awaits_issuing));
+    assert!(check(&old).is_err() && !old.goals().iter().any(|goal| goal.awaits_issuing()));
 
     let named = old.edited("[images", "extra_names = [\"192.0.2.40\"]\n[images");
     let plan = named.plan_over(&old);

@@ -153,7 +153,7 @@ impl World {
                 current,
                 ..Status::default()
             };
-            let report = Ok(report(held, goal).unwrap());
+            let report = Ok(report(held.map(|held| &held.stack), goal).unwrap());
             let reached = Box::new(Reached { status, report });
             (goal.host.name.clone(), Answer::Reached(reached))
         };

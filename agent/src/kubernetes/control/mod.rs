@@ -8,6 +8,8 @@ mod discovery;
 mod manifests;
 mod pools;
 
+pub use pools::POOL_LABEL;
+
 use std::path::Path;
 
 use anyhow::Result;

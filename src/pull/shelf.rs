@@ -1,0 +1,223 @@
+//! One pool's part of the store: reading it, adding to it and clearing it out.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::Path;
+use std::sync::Arc;
+use std::time::{Duration, SystemTime};
+
+use anyhow::{Context, Result, ensure};
+use kbuild_agent::config::MAX_TARBALL_BYTES;
+use kbuild_agent::pull::{HEARTBEAT, Layout, NodeStatus, Pointer, Release};
+use kbuild_cache::bucket::{Bucket, Listed, Version};
+use kbuild_cache::keys::PublicKey;
+use kbuild_store::{Digest, map_in_order};
+
+use super::moves::named_releases;
+use crate::cluster::{Cluster, Name, Pool};
+use crate::node::Layer;
+use crate::plan::{PoolSurvey, Stored};
+
+/// Of the releases that only nodes name, so that no status can make kbuild read without end.
+const MOST_OTHER_RELEASES: usize = 16;
+
+#[derive(Clone)]
+pub struct Shelf {
+    pub bucket: Arc<dyn Bucket>,
+    pub layout: Layout,
+    /// How often nodes look at the pointer.
+    pub interval: Duration,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Depth {
+    /// Which layers each release has.
+    Names,
+    /// Also what is in them, and whether all its objects are sound.
+    Contents,
+}
+
+impl Shelf {
+    /// Contacts nothing yet.
+    pub fn open(cluster: &Cluster, pool: &Pool, spec_dir: &Path) -> Result<Self> {
+        let pull = cluster.pull.as_ref().context("the spec has no [pull]")?;
+        Ok(Self {
+            bucket: super::open_bucket(pull, spec_dir)?,
+            layout: Layout::new(&cluster.name, &pool.name),
+            interval: pull.interval.duration(),
+        })
+    }
+
+    /// The pointer alone. Without `root`, none is believed.
+    pub fn read_pointer(&self, root: Option<PublicKey>) -> Result<PoolSurvey> {
+        let mut found = PoolSurvey::default();
+        if let Some(object) = self
+            .bucket
+            .get(&self.layout.pointer(), Pointer::MAX_BYTES)?
+        {
+            let root = root.context("the store has a pointer, but this checkout has no root key");
+            match root.and_then(|root| Pointer::verify(&object.bytes, root, &self.layout)) {
+                Ok(pointer) => found.pointer = Some(pointer),
+                Err(error) => found.foreign = Some(format!("{error:#}")),
+            }
+            found.version = Some(object.version);
+        }
+        Ok(found)
+    }
+
+    /// Statuses that are old are listed, but not fetched.
+    pub fn read_statuses(&self, key: Option<PublicKey>, found: &mut PoolSurvey) -> Result<()> {
+        let (mut names, mut keys) = (Vec::new(), Vec::new());
+        for (name, listed) in self.list_statuses()? {
+            if self.is_old(&listed) {
+                found.silent.insert(name);
+            } else if listed.size > NodeStatus::MAX_BYTES {
+                found
+                    .untrusted
+                    .insert(name, "the status is too large".into());
+            } else {
+                names.push(name);
+                keys.push(listed.key);
+            }
+        }
+        let objects = self.bucket.get_all(&keys, NodeStatus::MAX_BYTES);
+        let objects = objects.into_iter().collect::<Result<Vec<_>>>()?;
+        let present = names.into_iter().zip(objects);
+        let present = Vec::from_iter(present.filter_map(|(name, object)| Some((name, object?))));
+        let verified = map_in_order(&present, |(name, object)| {
+            let key = key.context("this checkout has no key for the pool");
+            anyhow::Ok(
+                key.and_then(|key| NodeStatus::verify(&object.bytes, key, &self.layout, name)),
+            )
+        })?;
+        for ((name, _), status) in present.into_iter().zip(verified) {
+            match status {
+                Ok(status) => _ = found.nodes.insert(name, status),
+                Err(error) => _ = found.untrusted.insert(name, format!("{error:#}")),
+            }
+        }
+        Ok(())
+    }
+
+    /// One node's status, if it is there and is believed.
+    pub fn status(&self, key: PublicKey, node: &str) -> Result<Option<NodeStatus>> {
+        let object = self
+            .bucket
+            .get(&self.layout.status(node), NodeStatus::MAX_BYTES)?;
+        Ok(object.and_then(|one| NodeStatus::verify(&one.bytes, key, &self.layout, node).ok()))
+    }
+
+    fn list_statuses(&self) -> Result<Vec<(Name, Listed)>> {
+        let folder = self.layout.statuses();
+        let named = |listed: Listed| {
+            let name = listed.key.strip_prefix(&folder)?.strip_prefix('/')?;
+            Some((Name::for_node(name)?, listed))
+        };
+        Ok(self
+            .bucket
+            .list(&folder)?
+            .into_iter()
+            .filter_map(named)
+            .collect())
+    }
+
+    /// Three heartbeats are missing. The time is the store's, which no node's clock can upset.
+    fn is_old(&self, status: &Listed) -> bool {
+        let age = SystemTime::now().duration_since(status.modified);
+        age.is_ok_and(|age| age > 3 * (HEARTBEAT + self.interval))
+    }
+
+    /// Those that a plan or a rollback can start from or lead to.
+    pub fn read_releases(&self, depth: Depth, found: &mut PoolSurvey) -> Result<()> {
+        let Some(pointer) = &found.pointer else {
+            return Ok(());
+        };
+        let held = BTreeSet::from_iter(found.nodes.values().filter_map(|node| node.release));
+        let mut wanted = named_releases(pointer);
+        wanted.retain(|one| !pointer.earlier.contains(one));
+        wanted.extend(pointer.earlier.last());
+        wanted.extend(held.into_iter().take(MOST_OTHER_RELEASES));
+        for digest in wanted {
+            if let Some(release) = self.release(&digest)? {
+                found.releases.insert(digest, self.stored(release, depth)?);
+            }
+        }
+        Ok(())
+    }
+
+    fn release(&self, digest: &Digest) -> Result<Option<Release>> {
+        self.object(digest)?
+            .as_deref()
+            .map(Release::parse)
+            .transpose()
+    }
+
+    fn stored(&self, release: Release, depth: Depth) -> Result<Stored> {
+        let wanted = BTreeSet::from_iter(release.objects().filter(|_| depth == Depth::Contents));
+        let mut objects = BTreeMap::new();
+        for digest in &wanted {
+            objects.extend(self.object(digest)?.map(|bytes| (*digest, bytes)));
+        }
+        let layer = |digest: &Digest| Layer::unpack(objects.get(digest)?.clone()).ok();
+        let layers = || match &release.host_config {
+            Some(own) => Some((layer(&release.config)?.into(), Some(layer(own)?))),
+            None => Some((layer(&release.config)?.into(), None)),
+        };
+        let inputs = release
+            .inputs
+            .and_then(|digest| serde_json::from_slice(objects.get(&digest)?).ok());
+        Ok(Stored {
+            inputs: inputs.unwrap_or_default(),
+            layers: layers(),
+            is_broken: objects.len() < wanted.len(),
+            release,
+        })
+    }
+
+    /// A damaged object counts as absent.
+    fn object(&self, digest: &Digest) -> Result<Option<Vec<u8>>> {
+        let object = self
+            .bucket
+            .get(&self.layout.object(digest), MAX_TARBALL_BYTES)?;
+        Ok((object.map(|object| object.bytes)).filter(|bytes| Digest::of(bytes) == *digest))
+    }
+
+    /// Writes even over an object that is there, which mends a damaged one.
+    pub fn upload(&self, bytes: Vec<u8>) -> Result<Digest> {
+        let digest = Digest::of(&bytes);
+        self.bucket.put(&self.layout.object(&digest), bytes)?;
+        Ok(digest)
+    }
+
+    /// Deletes the objects that `pointer` does not lead to, for as long as it is the one in the store.
+    pub fn prune(&self, pointer: &Pointer, version: &Version) -> Result<()> {
+        let mut needed = named_releases(pointer);
+        for digest in needed.clone() {
+            needed.extend(self.release(&digest)?.iter().flat_map(Release::objects));
+        }
+        let needed = BTreeSet::from_iter(needed.iter().map(|digest| self.layout.object(digest)));
+        let objects = self.bucket.list(&self.layout.objects())?;
+        for object in objects
+            .iter()
+            .filter(|object| !needed.contains(&object.key))
+        {
+            // Another run moves the pointer before it uploads.
+            let now = self
+                .bucket
+                .get(&self.layout.pointer(), Pointer::MAX_BYTES)?;
+            ensure!(
+                now.is_some_and(|now| now.version == *version),
+                "another run has moved the pointer"
+            );
+            self.bucket.delete(&object.key)?;
+        }
+        Ok(())
+    }
+
+    /// Deletes the statuses that `is_gone` picks, given each one's name and whether it is old. A node
+    /// that is alive after all writes another.
+    pub fn forget(&self, is_gone: impl Fn(&Name, bool) -> bool) -> Result<()> {
+        let mut statuses = self.list_statuses()?;
+        statuses.retain(|(name, listed)| is_gone(name, self.is_old(listed)));
+        map_in_order(&statuses, |(_, listed)| self.bucket.delete(&listed.key)).map(drop)
+    }
+}
