@@ -18,6 +18,7 @@ mod lock;
 mod node_services;
 mod plan;
 mod pull_agent;
+mod pull_rollout;
 mod reapply;
 mod repository;
 mod secrets;
