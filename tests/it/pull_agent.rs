@@ -23,6 +23,14 @@ fn key(byte: u8) -> SigningKey {
     SigningKey::from_seed(&[byte; 32]).unwrap()
 }
 
+fn layer(files: &[(&str, &str)]) -> Layer {
+    let entry = |(path, text): &(&str, &str)| (path.parse().unwrap(), Entry::file(text, 0o644));
+    Layer {
+        entries: files.iter().map(entry).collect(),
+        ..Layer::default()
+    }
+}
+
 /// A pool in a store, and one of its machines.
 struct Pool {
     project: Project,
@@ -73,8 +81,12 @@ impl Pool {
         digest
     }
 
-    /// Of these files, and one that holds a secret.
     fn release(&self, files: &[(&str, &str)]) -> Digest {
+        self.release_of(&layer(files))
+    }
+
+    /// With a second layer, of a file that holds a secret.
+    fn release_of(&self, lower: &Layer) -> Digest {
         let secret = SecretRef {
             name: "token".into(),
             version: "1".into(),
@@ -88,10 +100,7 @@ impl Pool {
             }],
             access: Access::root(0o600),
         };
-        let (mut lower, mut upper) = (Layer::default(), Layer::default());
-        for (path, text) in files {
-            (lower.entries).insert(path.parse().unwrap(), Entry::file(text, 0o644));
-        }
+        let mut upper = Layer::default();
         (upper.entries).insert("/etc/token".parse().unwrap(), token.into());
         let release = Release {
             config: self.put(lower.pack().unwrap()),
@@ -366,4 +375,97 @@ fn the_daemon_outlasts_an_outage_of_minio_and_writes_only_news() {
         ("two".into(), Some(second))
     );
     assert!(!daemon.output().contains(servers::SECRET));
+}
+
+mod full {
+    use kbuild_agent::config::UnitState;
+
+    use super::*;
+    use crate::trial::with_example_image;
+
+    /// The store is a folder on the node itself, and the test copies its own there.
+    #[test]
+    #[ignore = "needs tests/run"]
+    fn under_systemd_a_node_undoes_a_bad_unit_and_goes_on_after_a_new_image() {
+        let hosts = "[pools.web]\nrole = 'plain'\nimage = 'node'\nhosts.web-1 = '192.0.2.10'\n";
+        let trial = with_example_image("", hosts);
+        trial.up(&[]).ok();
+        let ssh = |script: &str| trial.ssh(NODE, script).ok().text();
+        let state = || ssh("systemctl show --value --property=ActiveState kbuild-pull");
+        assert_eq!(state(), "inactive\n");
+
+        let store = Server::start(servers::Kind::Folder);
+        let mut pool = Pool::new(&store);
+        let copy = |from: &str, to: &str| {
+            let script =
+                format!("tar -cC {from} . | kbuild ssh {NODE} -- 'mkdir -p {to} && tar -xC {to}'");
+            trial.run(&["sh", "-c", &script]).ok();
+        };
+        let status = format!("/var/store/{}", pool.layout.status(NODE));
+        let files = pool.project.path("root/etc/kbuild");
+        let mut publish = |layer: &Layer| {
+            let release = pool.release_of(layer);
+            pool.point(|pointer| pointer.stable = Some(release));
+            copy(&store.url, "/var/store");
+            trial.wait_for(NODE, &format!("grep -q {release} {status}"));
+            let text = ssh(&format!("head -1 {status}"));
+            (release, serde_json::from_str::<NodeStatus>(&text).unwrap())
+        };
+        let with_unit = |command: &str| {
+            let path = "/etc/systemd/system/app.service";
+            let text =
+                format!("[Service]\nExecStart={command}\n[Install]\nWantedBy=multi-user.target\n");
+            let mut layer = layer(&[(path, &text)]);
+            let unit = "app.service".parse().unwrap();
+            layer.entries.get_mut(path).unwrap().effects.restart = [unit].into();
+            (layer.units).insert("app.service".parse().unwrap(), UnitState::Enabled);
+            layer
+        };
+        copy(files.to_str().unwrap(), "/etc/kbuild");
+        ssh(&format!(
+            "sed -i 's|{}|/var/store|' /etc/kbuild/pull.json",
+            store.url
+        ));
+        ssh("systemctl start kbuild-pull");
+        let (good, _) = publish(&with_unit("sleep infinity"));
+
+        let (_, status) = publish(&with_unit("sh -c 'cat /etc/token; exit 3'"));
+        let why = status.failed.unwrap().why;
+        assert!(
+            why.contains("app.service") && why.contains("token=***"),
+            "{why}"
+        );
+        assert_eq!(status.release, Some(good));
+        ssh("systemctl is-active app");
+
+        // A config may restart the very unit that applies it.
+        let path = "/etc/systemd/system/kbuild-pull.service.d/own.conf";
+        let mut own = layer(&[(path, "[Service]\nEnvironment=OWN=1\n")]);
+        let unit = "kbuild-pull.service".parse().unwrap();
+        own.entries.get_mut(path).unwrap().effects.restart = [unit].into();
+        let (release, status) = publish(&own);
+        assert_eq!((status.release, status.failed), (Some(release), None));
+        trial.wait_for(
+            NODE,
+            "test $(cat /proc/[0-9]*/comm | grep -cx kbuild-agent) = 1",
+        );
+        assert_eq!(state(), "active\n");
+
+        // The next boot takes this image for a new one, and starts /etc afresh.
+        ssh(
+            "cd /var/lib/overlays && touch /etc/lost && mv etc-$(cat image) etc-old && echo old >image",
+        );
+        trial.reboot(NODE);
+        publish(&layer(&[("/etc/motd", "later")]));
+        assert_eq!(ssh("test ! -e /etc/lost && cat /etc/motd"), "later");
+
+        // An agent that refuses the command stands for one from before it.
+        ssh("systemctl stop kbuild-pull && mount --bind /usr/bin/false /usr/bin/kbuild-agent");
+        ssh("systemctl start kbuild-pull");
+        assert_eq!(state(), "inactive\n");
+        trial.wait_for(
+            NODE,
+            "journalctl -u kbuild-pull | grep -q 'too old to pull'",
+        );
+    }
 }

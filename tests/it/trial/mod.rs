@@ -17,7 +17,7 @@ pub use fixture::{Trial, eventually};
 const ONE_HOST: &str = "[pools.p]\nrole = 'plain'\nimage = 'node'\nhosts.one = '192.0.2.10'\n";
 
 /// The example's image, with these keys of `[cluster]` and these tables.
-fn with_example_image(cluster: &str, tables: &str) -> Trial {
+pub fn with_example_image(cluster: &str, tables: &str) -> Trial {
     let project = EXAMPLE.warm_checkout();
     let example = project.read("kbuild.toml");
     let between = |from, to| &example[example.find(from).unwrap()..example.find(to).unwrap()];
