@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use anyhow::{Context, Result, ensure};
 use kbuild_agent::Origin;
 use kbuild_agent::config::SecretRef;
-use kbuild_agent::pull::{Release, SealedSecret};
+use kbuild_agent::pull::{NodeStatus, Release, SealedSecret};
 use kbuild_cache::keys::{PublicKey, SigningKey};
 use kbuild_store::Digest;
 use time::OffsetDateTime;
@@ -147,7 +147,9 @@ impl Fleet<'_> {
         } = course;
         let now = OffsetDateTime::now_utc();
         let is_alive = |name: &Name| survey.has_live_node(name, now);
-        let serves = |node| found.held(node).is_some();
+        let serves = |node: &NodeStatus| {
+            found.held(node).is_some() && !survey.lacks_node(goal.pool, &node.name)
+        };
         let had_nodes = found.nodes.values().any(serves) || found.silent.iter().any(is_alive);
         ensure!(
             !had_nodes || course.is_taken.load(Ordering::Relaxed),

@@ -1,14 +1,13 @@
 //! Pools that pull, before a rollout: what the store holds of them, and who may write there.
 
-use std::collections::BTreeSet;
-
 use anyhow::{Context, Result};
 use kbuild_cache::bucket::check_conditional_writes;
 use kbuild_store::Unit;
+use time::OffsetDateTime;
 
 use super::{Comparison, Fleet, origin};
-use crate::cluster::{Name, Pool};
-use crate::plan::{NodeState, Nodes, PoolGoal, PoolSurvey, Survey};
+use crate::cluster::Pool;
+use crate::plan::{Nodes, PoolGoal, PoolSurvey, Survey};
 use crate::pull::{Depth, Pen, Shelf, keys};
 
 impl Fleet<'_> {
@@ -35,30 +34,7 @@ impl Fleet<'_> {
         if matches!(survey.nodes, Nodes::NoApi) && goals.iter().any(|goal| goal.pool.has_nodes()) {
             self.ask_servers(survey);
         }
-        self.doubt_borrowed_names(survey);
-    }
-
-    /// Believed, a status under another machine's name could have that machine drained.
-    fn doubt_borrowed_names(&self, Survey { pools, nodes, .. }: &mut Survey) {
-        let listed = BTreeSet::from_iter(self.cluster.hosts().map(|(_, host)| &host.name));
-        for (pool, found) in pools {
-            let Ok(found) = found else { continue };
-            let is_borrowed = |name: &Name| {
-                let home = match &*nodes {
-                    Nodes::Listed(nodes) => {
-                        nodes.get(name.as_str()).and_then(NodeState::pulling_pool)
-                    }
-                    Nodes::NoApi | Nodes::Unknown(_) => None,
-                };
-                listed.contains(name) || home.is_some_and(|home| home != pool.as_str())
-            };
-            found.silent.retain(|name| !is_borrowed(name));
-            for (name, _) in found.nodes.extract_if(.., |name, _| is_borrowed(name)) {
-                found
-                    .untrusted
-                    .insert(name, "its name is that of another pool's machine".into());
-            }
-        }
+        survey.sift_pools(self.cluster, OffsetDateTime::now_utc());
     }
 
     fn read_pool(&self, goal: &PoolGoal, depth: Depth) -> Result<PoolSurvey> {

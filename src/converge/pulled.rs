@@ -20,7 +20,7 @@ use super::steps::{ASKING, STARTING};
 use super::{Fleet, drain};
 use crate::cluster::Name;
 use crate::plan::rollout::{Command, Condition, Cordon, Event, Impact, Member, Step, Work};
-use crate::plan::{HostPlan, Nodes, Survey};
+use crate::plan::{HostPlan, Survey};
 use crate::pull::{Move, named_releases};
 
 /// Besides a few intervals, for a node to see the pointer.
@@ -59,10 +59,7 @@ impl Fleet<'_> {
         );
         let node = survey.node(&status.name).filter(|_| pool.has_nodes());
         let is_down = match pool.runs_kubernetes() {
-            true => {
-                let is_known = self.has_readiness(pool) && matches!(survey.nodes, Nodes::Listed(_));
-                is_known && !node.is_some_and(|node| node.is_ready)
-            }
+            true => self.has_readiness(pool) && node.is_some_and(|node| !node.is_ready),
             false => health::problems(&status.agent.health).next().is_some(),
         };
         let condition = match found.held(status) {
@@ -82,13 +79,15 @@ impl Fleet<'_> {
             && found
                 .stable()
                 .is_some_and(|stable| stable != course.release);
-        let plan = plan.filter(|_| !is_starting);
+        // One with no Node is joining or has been removed. It runs no pods, so promotion is soon enough.
+        let is_outside = condition != Condition::New && survey.lacks_node(pool, &status.name);
+        let plan = plan.filter(|_| !is_starting && !is_outside);
         let member = Member {
             group,
             is_etcd: false,
             condition,
             cordon: node.map_or(Cordon::None, cordon_of),
-            is_pending: is_admitted && !is_through,
+            is_pending: is_admitted && !is_through && plan.is_some(),
             work: plan.map(|plan| Work::of(plan, condition, node)),
         };
         let target = plan.map(|plan| PulledTarget {
@@ -226,7 +225,7 @@ impl PulledTarget<'_> {
         let looks = if self.status.problem.is_some() { 10 } else { 3 };
         let (start, noticing) = (Instant::now(), looks * self.interval() + NOTICING);
         let pause = (self.interval() / 10).min(Duration::from_secs(5));
-        let mut has_begun = false;
+        let (mut has_begun, mut asked_at) = (false, start);
         loop {
             // The store may be back before the time is up.
             let read = self.read_status();
@@ -242,10 +241,13 @@ impl PulledTarget<'_> {
                 }
             }
             let patience = noticing + if has_begun { APPLYING } else { Duration::ZERO };
-            if start.elapsed() > patience {
-                return Err(self.explain_silence(read?, has_begun, patience));
+            if start.elapsed() > patience || (matches!(read, Ok(None)) && !has_begun) {
+                return Err(self.explain_silence(read?, has_begun, start.elapsed()));
             }
-            ensure!(!self.is_deleted(), Gone);
+            if asked_at.elapsed() > self.interval() {
+                ensure!(!self.is_deleted(), Gone);
+                asked_at = Instant::now();
+            }
             sleep(pause);
         }
     }
@@ -271,7 +273,9 @@ impl PulledTarget<'_> {
                 "its kubelet runs, but it has not seen the change in {seconds} seconds; see kbuild-pull.service there"
             );
         }
-        if !course.is_taken.load(Relaxed)
+        let was_expected = last.is_some() && self.was_serving();
+        if was_expected
+            && !course.is_taken.load(Relaxed)
             && course.unanswered.fetch_add(1, Relaxed) >= MOST_UNANSWERED
         {
             return anyhow!(

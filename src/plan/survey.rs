@@ -6,7 +6,7 @@ use kbuild_agent::{Origin, Report, Status};
 use time::OffsetDateTime;
 
 use super::{NodeState, PoolSurvey};
-use crate::cluster::Name;
+use crate::cluster::{Name, Pool};
 
 #[derive(Clone, Debug, Default)]
 pub struct Survey {
@@ -65,6 +65,11 @@ pub struct Checkout {
 impl Survey {
     pub fn pool(&self, name: &str) -> Option<&PoolSurvey> {
         self.pools.get(name)?.as_ref().ok()
+    }
+
+    /// Whether the API says that a machine of `pool`, which should be a Node, is none.
+    pub fn lacks_node(&self, pool: &Pool, name: &str) -> bool {
+        pool.has_nodes() && matches!(self.nodes, Nodes::Listed(_)) && self.node(name).is_none()
     }
 
     /// Whether the kubelet of that name is known to be at work.

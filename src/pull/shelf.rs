@@ -68,7 +68,7 @@ impl Shelf {
     pub fn read_statuses(&self, key: Option<PublicKey>, found: &mut PoolSurvey) -> Result<()> {
         let (mut names, mut keys) = (Vec::new(), Vec::new());
         for (name, listed) in self.list_statuses()? {
-            if self.is_old(&listed) {
+            if self.is_old(listed.modified) {
                 found.silent.insert(name);
             } else if listed.size > NodeStatus::MAX_BYTES {
                 found
@@ -98,11 +98,12 @@ impl Shelf {
         Ok(())
     }
 
-    /// One node's status, if it is there and is believed.
+    /// One node's status, if it is there, recent and believed.
     pub fn status(&self, key: PublicKey, node: &str) -> Result<Option<NodeStatus>> {
         let object = self
             .bucket
             .get(&self.layout.status(node), NodeStatus::MAX_BYTES)?;
+        let object = object.filter(|one| !self.is_old(one.modified));
         Ok(object.and_then(|one| NodeStatus::verify(&one.bytes, key, &self.layout, node).ok()))
     }
 
@@ -121,8 +122,8 @@ impl Shelf {
     }
 
     /// Three heartbeats are missing. The time is the store's, which no node's clock can upset.
-    fn is_old(&self, status: &Listed) -> bool {
-        let age = SystemTime::now().duration_since(status.modified);
+    fn is_old(&self, written: SystemTime) -> bool {
+        let age = SystemTime::now().duration_since(written);
         age.is_ok_and(|age| age > 3 * (HEARTBEAT + self.interval))
     }
 
@@ -217,7 +218,7 @@ impl Shelf {
     /// that is alive after all writes another.
     pub fn forget(&self, is_gone: impl Fn(&Name, bool) -> bool) -> Result<()> {
         let mut statuses = self.list_statuses()?;
-        statuses.retain(|(name, listed)| is_gone(name, self.is_old(listed)));
+        statuses.retain(|(name, listed)| is_gone(name, self.is_old(listed.modified)));
         map_in_order(&statuses, |(_, listed)| self.bucket.delete(&listed.key)).map(drop)
     }
 }

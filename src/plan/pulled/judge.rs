@@ -47,8 +47,12 @@ impl Plan {
                 wanted: goal.release_in(found),
                 ways: BTreeMap::new(),
             };
-            self.pools
-                .push(judge.pool(selection.holds_pool(goal.name))?);
+            let pool = judge.pool(selection.holds_pool(goal.name))?;
+            let is_refused = pool.error.is_some();
+            self.pools.push(pool);
+            if is_refused {
+                continue;
+            }
             let is_selected = |name: &Name| selection.holds(goal.name, name);
             for (name, status) in found.nodes.iter().filter(|(name, _)| is_selected(name)) {
                 self.hosts.push(judge.node(name, status)?);

@@ -2,6 +2,7 @@
 //! would do there follows from the release that it holds.
 
 mod judge;
+mod sift;
 mod status;
 
 use std::collections::{BTreeMap, BTreeSet};

@@ -5,6 +5,7 @@ mod file;
 mod hosts;
 mod kubernetes;
 mod nodes;
+mod pulled;
 mod status;
 
 use std::path::Path;

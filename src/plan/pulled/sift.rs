@@ -1,0 +1,40 @@
+//! Setting aside the statuses that the spec or the API contradicts.
+
+use std::collections::BTreeSet;
+
+use kbuild_agent::pull::HEARTBEAT;
+use time::OffsetDateTime;
+
+use crate::cluster::{Cluster, Name};
+use crate::plan::{NodeState, Survey};
+
+impl Survey {
+    pub fn sift_pools(&mut self, cluster: &Cluster, now: OffsetDateTime) {
+        let listed = BTreeSet::from_iter(cluster.hosts().map(|(_, host)| &host.name));
+        let interval = cluster.pull.as_ref().map(|pull| pull.interval.duration());
+        let last_beat = now - HEARTBEAT - 2 * interval.unwrap_or_default();
+        let last_beat = last_beat.unix_timestamp().try_into().unwrap_or(0);
+        let mut pools = std::mem::take(&mut self.pools);
+        for (pool, _) in cluster.pulling_pools() {
+            let Some(Ok(found)) = pools.get_mut(&pool.name) else {
+                continue;
+            };
+            // Believed, a status under another machine's name could have that machine drained.
+            let is_borrowed = |name: &Name| {
+                let home = self.node(name).and_then(NodeState::pulling_pool);
+                listed.contains(name) || home.is_some_and(|home| home != pool.name.as_str())
+            };
+            found.silent.retain(|name| !is_borrowed(name));
+            for (name, _) in found.nodes.extract_if(.., |name, _| is_borrowed(name)) {
+                let why = "its name is that of another pool's machine";
+                found.untrusted.insert(name, why.into());
+            }
+            // With its Node deleted, one missing heartbeat says enough.
+            let removed = (found.nodes).extract_if(.., |name, status| {
+                status.at < last_beat && self.lacks_node(pool, name)
+            });
+            found.silent.extend(removed.map(|(name, _)| name));
+        }
+        self.pools = pools;
+    }
+}

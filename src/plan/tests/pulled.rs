@@ -1,0 +1,136 @@
+use std::collections::BTreeMap;
+
+use kbuild_agent::kubernetes::POOL_LABEL;
+use kbuild_agent::pull::{NodeStatus, Pointer, Release};
+
+use super::*;
+use crate::node::Layer;
+
+fn world() -> World {
+    let listed = r#"hosts = { w-1 = "192.0.2.21", w-2 = "192.0.2.22" }"#;
+    let pulling = "count = { min = 0, max = 9 }\naddresses = ['192.0.2.0/24']";
+    let spec = SPEC.replace(listed, pulling);
+    let more = "kubelet.max-pods = 110\nusers.app = { system = true }\n\
+                files.'/etc/app' = { text = 'one', drain = true, owner = 'app:app', mode = '0604' }\n";
+    World::new(&format!("pull.url = 's3://fleet'\n{spec}{more}")).issued()
+}
+
+fn goal(world: &World) -> Vec<PoolGoal<'_>> {
+    PoolGoal::all(&world.cluster, &world.secrets, &Selection::default()).unwrap()
+}
+
+/// `names` hold the pool's config as a store would give it back, and each has a Node.
+fn survey(world: &World, names: &[&str]) -> Survey {
+    let (goal, id, now) = (
+        goal(world).remove(0),
+        Digest::of(b""),
+        OffsetDateTime::now_utc(),
+    );
+    let unpacked = |layer: &Layer| Layer::unpack(layer.tarball.clone()).unwrap();
+    let stored = Stored {
+        release: Release {
+            config: goal.config(),
+            host_config: goal.host_config(),
+            secrets: Vec::new(),
+            inputs: None,
+            origin: Origin::default(),
+        },
+        inputs: goal.inputs(),
+        layers: Some((
+            unpacked(&goal.shared).into(),
+            goal.own.as_ref().map(unpacked),
+        )),
+        is_broken: false,
+    };
+    let mut found = PoolSurvey {
+        pointer: Some(Pointer {
+            stable: Some(id),
+            ..Pointer::new(goal.voucher.clone().unwrap(), "workers")
+        }),
+        releases: [(id, stored)].into(),
+        ..PoolSurvey::default()
+    };
+    let mut nodes = BTreeMap::new();
+    for &name in names {
+        let status = NodeStatus {
+            release: Some(id),
+            at: now.unix_timestamp().try_into().unwrap(),
+            ..NodeStatus::default()
+        };
+        found.nodes.insert(name.parse().unwrap(), status);
+        let node = NodeState {
+            name: name.into(),
+            labels: [(POOL_LABEL.into(), "workers".into())].into(),
+            heartbeat: Some(now),
+            ..NodeState::default()
+        };
+        nodes.insert(name.into(), node);
+    }
+    Survey {
+        pools: [(goal.name.clone(), Ok(found))].into(),
+        nodes: Nodes::Listed(nodes),
+        ..Survey::default()
+    }
+}
+
+fn plan(world: &World, mut survey: Survey) -> Plan {
+    let now = OffsetDateTime::now_utc();
+    survey.sift_pools(&world.cluster, now);
+    let mut plan = Plan::new(&world.cluster, &[], &survey);
+    (plan.add_pools(&goal(world), &survey, &Selection::default(), now)).unwrap();
+    plan
+}
+
+#[test]
+fn a_node_that_pulls_gets_the_causes_and_drain_of_a_listed_one() {
+    let old = world();
+    let same = plan(&old, survey(&old, &["a"]));
+    assert!(!same.has_changes() && same.removed.is_empty());
+
+    let restarted = plan(&old.edited("110", "200"), survey(&old, &["a"]));
+    let cause = "kubelet restarts: pools.workers.kubelet.max-pods 110 → 200";
+    assert_eq!(restarted.hosts[0].causes, [cause]);
+    assert_eq!(restarted.hosts[0].action, Action::Restart);
+
+    let drained = plan(&old.edited("'one'", "'two'"), survey(&old, &["a"]));
+    assert!(drained.hosts[0].drains && drained.hosts[0].changes.len() == 1);
+}
+
+#[test]
+fn the_api_tells_a_node_that_is_gone_from_one_that_is_mute_or_an_impostor() {
+    let world = world();
+    let mut survey = survey(
+        &world,
+        &["cp-1", "dead", "joining", "mute", "other", "removed"],
+    );
+    let (Some(Ok(found)), Nodes::Listed(nodes)) =
+        (survey.pools.get_mut("workers"), &mut survey.nodes)
+    else {
+        unreachable!()
+    };
+    for name in ["dead", "mute"] {
+        found
+            .silent
+            .insert(found.nodes.remove_entry(name).unwrap().0);
+    }
+    nodes.get_mut("dead").unwrap().heartbeat = None;
+    (nodes.get_mut("other").unwrap().labels).insert(POOL_LABEL.into(), "gpu".into());
+    nodes.retain(|name, _| name != "joining" && name != "removed");
+    found.nodes.get_mut("removed").unwrap().at -= 600;
+
+    let plan = plan(&world, survey);
+    let hosts = Vec::from_iter(
+        plan.hosts
+            .iter()
+            .map(|host| (host.name.as_str(), host.action)),
+    );
+    assert_eq!(
+        hosts,
+        [("joining", Action::None), ("mute", Action::Unreachable)]
+    );
+    assert!(
+        plan.warnings[0].contains("cp-1, other: its name is"),
+        "{:?}",
+        plan.warnings
+    );
+}
