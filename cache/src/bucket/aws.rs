@@ -63,6 +63,7 @@ pub fn connect(remote: &Remote, options: &Options) -> Result<Session> {
             store: Box::new(builder.build()?),
             source,
             expires,
+            deleter: None,
         })
     };
 
@@ -80,6 +81,7 @@ pub fn connect(remote: &Remote, options: &Options) -> Result<Session> {
                 store: Box::new(store),
                 source: Some(source.into()),
                 expires: None,
+                deleter: None,
             });
         }
     }

@@ -1,13 +1,21 @@
 //! Finds an Azure storage account and its credentials, in the variables that Azure's tools read.
 
+use std::sync::OnceLock;
 use std::time::{Duration, SystemTime};
 
 use anyhow::{Context, Result, ensure};
-use object_store::azure::{AzureConfigKey as Key, MicrosoftAzureBuilder};
+use object_store::azure::{
+    AzureAuthorizer, AzureConfigKey as Key, AzureCredentialProvider, MicrosoftAzureBuilder,
+};
+use object_store::client::{HttpRequest, HttpRequestBody};
+use object_store::path::Path;
+use reqwest::blocking::Client;
+use reqwest::{Method, StatusCode};
 
 use super::cloud::{Session, client_options, no_retries, wait};
-use super::credentials::{field, json, output_of};
+use super::credentials::{accepted, client_builder, field, json, output_of, send};
 use super::location::{self, is_within};
+use super::patience::Failure;
 use super::{Options, Remote};
 
 const CONNECTION: &str = "AZURE_STORAGE_CONNECTION_STRING";
@@ -26,13 +34,7 @@ pub fn connect(remote: &Remote, options: &Options) -> Result<Session> {
     let account = (remote.account.as_deref())
         .or(part("AccountName"))
         .or(options.variable(&["AZURE_STORAGE_ACCOUNT", "AZURE_STORAGE_ACCOUNT_NAME"]))
-        .or_else(|| {
-            endpoint?
-                .split_once("://")?
-                .1
-                .split_once(".blob.")
-                .map(|it| it.0)
-        })
+        .or_else(|| account_in(endpoint?))
         .context("no storage account is named; add ?account=NAME to the URL")?;
     ensure!(
         account.bytes().all(|byte| byte.is_ascii_alphanumeric()),
@@ -53,7 +55,13 @@ pub fn connect(remote: &Remote, options: &Options) -> Result<Session> {
             .build()
             .ok()
             .with_context(|| format!("{} is malformed", source.unwrap_or("the store's address")))?;
-        Ok(Session {
+        anyhow::Ok(Session {
+            deleter: Some(Deleter {
+                container: format!("{endpoint}/{}", remote.host),
+                account: account.into(),
+                credentials: source.map(|_| store.credentials().clone()),
+                client: OnceLock::new(),
+            }),
             store: Box::new(store),
             source: source.map(String::from),
             expires,
@@ -111,13 +119,10 @@ pub fn connect(remote: &Remote, options: &Options) -> Result<Session> {
         return session(builder, Some("az login"), Some(soon));
     }
     if variable("IDENTITY_ENDPOINT").is_some() || is_within(Some(&endpoint), &DOMAINS) {
-        let store = signed_in.build()?;
-        if wait(options, store.credentials().get_credential()).is_ok() {
-            return Ok(Session {
-                store: Box::new(store),
-                source: Some("the machine's managed identity".into()),
-                expires: None,
-            });
+        let identity = signed_in.build()?.credentials().clone();
+        if wait(options, identity.get_credential()).is_ok() {
+            let source = Some("the machine's managed identity");
+            return session(builder.with_credentials(identity), source, None);
         }
     }
     session(builder.with_skip_signature(true), None, None)
@@ -136,4 +141,41 @@ fn token_from_az(options: &Options) -> Result<String> {
     let token = field(&reply, "accessToken")?;
     ensure!(token.bytes().all(|byte| byte.is_ascii_graphic()));
     Ok(token.into())
+}
+
+fn account_in(endpoint: &str) -> Option<&str> {
+    let (_, host) = endpoint.split_once("://")?;
+    Some(host.split_once(".blob.")?.0)
+}
+
+/// `object_store` deletes only in batches, which fail with a shared access signature.
+pub struct Deleter {
+    container: String,
+    account: String,
+    credentials: Option<AzureCredentialProvider>,
+    client: OnceLock<reqwest::Result<Client>>,
+}
+
+impl Deleter {
+    pub fn delete(&self, options: &Options, path: &Path) -> Result<(), Failure> {
+        let mut signed = HttpRequest::new(HttpRequestBody::empty());
+        *signed.method_mut() = Method::DELETE;
+        let url = format!("{}/{path}", self.container);
+        *signed.uri_mut() = url.parse().context("its address is malformed")?;
+        if let Some(credentials) = &self.credentials {
+            let credential = wait(options, credentials.get_credential())?;
+            let authorizer = AzureAuthorizer::new(&credential, &self.account);
+            authorizer
+                .try_authorize(&mut signed)
+                .context("cannot sign the request")?;
+        }
+        let client = (self.client).get_or_init(|| client_builder(options.patience).build());
+        let client = client.as_ref().ok().context("cannot set up HTTP")?;
+        let request = client.delete(signed.uri().to_string());
+        let reply = send(request.headers(signed.headers().clone()), options.patience)?;
+        match reply.status() {
+            StatusCode::NOT_FOUND => Ok(()),
+            _ => accepted(reply, options.patience).map(drop),
+        }
+    }
 }

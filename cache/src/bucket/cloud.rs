@@ -14,6 +14,7 @@ use object_store::{
 };
 use tokio::runtime::Runtime;
 
+use super::azure::Deleter;
 use super::credentials::{USER_AGENT, element, reason};
 use super::patience::{
     Download, Failure, Unavailable, excerpt, for_all, persist, root_cause, upload_time,
@@ -30,6 +31,7 @@ pub struct Session {
     /// Where they came from, for when they are refused. `None` if there are none.
     pub source: Option<String>,
     pub expires: Option<SystemTime>,
+    pub deleter: Option<Deleter>,
 }
 
 type Connect = fn(&Remote, &Options) -> Result<Session>;
@@ -70,14 +72,18 @@ impl Cloud {
         Ok(session.clone()?)
     }
 
+    fn path(&self, key: &str) -> Result<Path> {
+        check_key(key)?;
+        Ok(Path::parse(format!("{}/{key}", self.remote.prefix))?)
+    }
+
     fn call<T>(
         &self,
         verb: &str,
         key: &str,
         attempt: impl AsyncFn(&dyn ObjectStore, &Path) -> Result<T, Fault>,
     ) -> Result<T> {
-        check_key(key)?;
-        let path = Path::parse(format!("{}/{key}", self.remote.prefix))?;
+        let path = self.path(key)?;
         let result = persist(self.options.patience, || {
             let mut session = self.session(false)?;
             let mut result = runtime()?.block_on(attempt(&*session.store, &path));
@@ -276,6 +282,13 @@ impl Bucket for Cloud {
     }
 
     fn delete(&self, key: &str) -> Result<()> {
+        if let Some(deleter) = &self.session(false)?.deleter {
+            let path = self.path(key)?;
+            return persist(self.options.patience, || {
+                deleter.delete(&self.options, &path)
+            })
+            .with_context(|| format!("cannot delete {}/{key}", self.remote.name));
+        }
         self.call("delete", key, async |store, path| {
             match within(self.options.patience, store.delete(path)).await? {
                 Err(error) if !is_absent(&error) => Err(error.into()),

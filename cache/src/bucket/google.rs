@@ -48,6 +48,7 @@ pub fn connect(remote: &Remote, options: &Options) -> Result<Session> {
                 store: Box::new(store.with_context(context)?),
                 source: Some(source),
                 expires: None,
+                deleter: None,
             });
         }
         let token = exchange(options, &file).with_context(context)?;
@@ -64,6 +65,7 @@ pub fn connect(remote: &Remote, options: &Options) -> Result<Session> {
         store: Box::new(builder.with_skip_signature(source.is_none()).build()?),
         source,
         expires,
+        deleter: None,
     })
 }
 

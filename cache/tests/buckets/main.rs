@@ -2,6 +2,9 @@
 
 #![allow(clippy::unwrap_used)]
 
+mod credentials;
+mod registry;
 #[path = "../servers/mod.rs"]
 mod servers;
 mod suite;
+mod user;
