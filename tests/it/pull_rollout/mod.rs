@@ -266,3 +266,21 @@ fn a_store_that_ignores_conditions_is_refused() {
     (pool.kbuild(&["reapply"]).exits(1)).says(&["no conditional writes"]);
     assert!(pool.names_in("clusters").is_empty());
 }
+
+#[test]
+fn nodes_follow_a_new_deploy_key_and_a_checkout_with_the_old_one_is_refused() {
+    let store = Server::start(Kind::Folder);
+    let pool = Pool::running(&store, &["a"]);
+    let (path, before) = ("kbuild.secrets/pull/deploy.toml", pool.pointer());
+    let revoked = pool.project.read(path);
+    fs::remove_file(pool.project.path(path)).unwrap();
+    pool.kbuild(&["reapply"]).ok();
+    assert!(pool.pointer().voucher.generation > before.voucher.generation);
+    pool.project.edit("'one'", "'two'");
+    pool.kbuild(&["reapply"]).ok();
+
+    pool.project.write(path, revoked);
+    pool.project.edit("'two'", "'three'");
+    (pool.kbuild(&["reapply", "--force"]).exits(1)).says(&["deploy key is revoked"]);
+    assert_eq!(pool.motds(), ["two"]);
+}
