@@ -5,6 +5,7 @@
 //! Internal: the product is the command line and its files, and this API may change in any release.
 
 pub mod artifact;
+pub mod cache;
 pub mod cli;
 pub mod cluster;
 pub mod converge;

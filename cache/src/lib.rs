@@ -4,4 +4,6 @@
 //! in any release.
 
 pub mod bucket;
+pub mod bundle;
 pub mod keys;
+pub mod shared;

@@ -11,6 +11,7 @@ use time::OffsetDateTime;
 use super::project::Project;
 use super::{Context, Exit, images, output};
 use crate::artifact::{self, Artifact, Catalogue, Rendered, Source};
+use crate::cache::Want;
 
 /// Build all artifacts, or those whose names start with a prefix
 #[derive(clap::Args)]
@@ -51,7 +52,7 @@ pub fn run(context: &Context, args: &Args) -> Result<()> {
         Source::Image(name) => Some(name),
         _ => None,
     }));
-    let built = images::build(context, &project, &graph, &names, false)?;
+    let built = images::build(context, &project, &graph, &names, Want::Id)?;
     rows.extend(built.into_iter().map(|image| Row {
         name: format!("image/{}", image.name),
         id: image.id,

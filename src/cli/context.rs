@@ -1,15 +1,24 @@
 //! The options that every command takes, and what follows from them and the environment.
 
 use std::env;
+use std::fs::File;
+use std::io::Read;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::sync::{Arc, OnceLock};
 
-use anyhow::{Context as _, Result};
+use anyhow::{Context as _, Result, ensure};
+use kbuild_cache::bucket::Location;
+use kbuild_cache::keys::SigningKey;
+use kbuild_cache::shared::Trust;
 use kbuild_store::{Graph, Progress, Store};
 
 use super::progress::Reporter;
+use super::project::Project;
+use crate::cache::{self, Supply};
 use crate::remote::Places;
+
+pub const SIGNING_KEY_VARIABLE: &str = "KBUILD_SIGNING_KEY_FILE";
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Global options")]
@@ -37,12 +46,17 @@ pub struct Globals {
 pub struct Context {
     pub globals: Globals,
     reporter: Arc<Reporter>,
+    trust: OnceLock<Arc<Trust>>,
 }
 
 impl Context {
     pub fn new(globals: Globals) -> Self {
         let reporter = Arc::new(Reporter::new(globals.verbose > 0));
-        Self { globals, reporter }
+        Self {
+            globals,
+            reporter,
+            trust: OnceLock::new(),
+        }
     }
 
     pub fn progress(&self) -> &dyn Progress {
@@ -55,8 +69,49 @@ impl Context {
     }
 
     pub fn graph(&self) -> Result<Graph> {
-        let root = store_root()?;
-        Ok(Graph::new(Store::open(&root)?, self.reporter.clone()))
+        let graph = Graph::new(Store::open(&store_root()?)?, self.reporter.clone());
+        Ok(match self.trust()? {
+            trust if trust.own().is_some() => graph.signed_by(trust.clone()),
+            _ => graph,
+        })
+    }
+
+    /// Until [`Self::trust_for`], of this run's own signing key alone.
+    pub fn trust(&self) -> Result<&Arc<Trust>> {
+        if let Some(trust) = self.trust.get() {
+            return Ok(trust);
+        }
+        let path = env::var_os(SIGNING_KEY_VARIABLE).filter(|path| !path.is_empty());
+        let own = path.map(|path| signing_key(path.as_ref())).transpose()?;
+        Ok(self.trust.get_or_init(|| Trust::new(own).into()))
+    }
+
+    pub fn trust_for(&self, project: &Project) -> Result<&Arc<Trust>> {
+        let keys = project.cluster.cache.trusted_keys.iter();
+        // `validate` warns of those that are no keys.
+        self.trust()?.extend(keys.flat_map(|key| key.parse()));
+        self.trust()
+    }
+
+    /// The spec's cache, if this run may reach it.
+    pub fn cache_location(&self, project: &Project) -> Result<Option<Location>> {
+        let location = cache::location(&project.cluster, &project.dir)?;
+        Ok(location.filter(|at| !self.globals.offline || matches!(at, Location::Folder(_))))
+    }
+
+    pub fn supply<'a>(&'a self, project: &'a Project, graph: &'a Graph) -> Result<Supply<'a>> {
+        let location = self.cache_location(project).unwrap_or_else(|error| {
+            self.progress()
+                .warn(&format!("{error:#}; going on without a cache"));
+            None
+        });
+        let explained_by = (self.globals.verbose > 0).then_some(project.cluster.name.as_str());
+        Ok(Supply::new(
+            graph,
+            self.trust_for(project)?,
+            location,
+            explained_by,
+        ))
     }
 
     /// Where this user keeps the real cluster whose spec is in `dir`.
@@ -97,6 +152,26 @@ impl Drop for Interrupt {
     fn drop(&mut self) {
         IS_CAUGHT.store(false, SeqCst);
     }
+}
+
+fn signing_key(path: &Path) -> Result<SigningKey> {
+    // A key given in place of its file's name must not reach a log.
+    let is_key = path.to_string_lossy().contains("PRIVATE KEY");
+    ensure!(
+        !is_key,
+        "{SIGNING_KEY_VARIABLE} holds a key; write that to a file, and name the file"
+    );
+    let read = || {
+        let mut bytes = Vec::new();
+        File::open(path)?.take(1 << 16).read_to_end(&mut bytes)?;
+        SigningKey::from_pem(&String::from_utf8_lossy(&bytes))
+    };
+    read().with_context(|| {
+        format!(
+            "{SIGNING_KEY_VARIABLE} must name a key from `kbuild cache keygen`, and names {}",
+            path.display()
+        )
+    })
 }
 
 fn store_root() -> Result<PathBuf> {

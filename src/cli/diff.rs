@@ -13,6 +13,7 @@ use super::build::wrong_call;
 use super::project::Project;
 use super::{Context, Exit, images, output};
 use crate::artifact::{Artifact, Catalogue, Source, Values};
+use crate::cache::Want;
 use crate::cluster::Cluster;
 use crate::diff::{self, Content};
 use crate::secrets::Secrets;
@@ -124,7 +125,8 @@ impl Finder<'_> {
         let artifact = catalogue.find(name).map_err(wrong_call)?;
         if let Source::Image(name) = artifact.source {
             return self.graph.repairing(|| {
-                let built = images::build(self.context, project, &self.graph, &[name], false)?;
+                let built =
+                    images::build(self.context, project, &self.graph, &[name], Want::Objects)?;
                 self.image(built.first().context("no image was built")?.id)
             });
         }
@@ -163,13 +165,14 @@ impl Finder<'_> {
             .images
             .get(image)
             .context("there is no such image")?;
-        let built = graph.repairing(|| {
-            self.image(
-                images::build_one(self.context, dir, cluster, graph, &lock, image)?
-                    .value
-                    .id,
-            )
-        });
+        let builder = images::Builder {
+            context: self.context,
+            dir,
+            cluster,
+            supply: &self.context.supply(project, graph)?,
+            lock: &lock,
+        };
+        let built = graph.repairing(|| self.image(builder.build(image, Want::Objects)?.1.value.id));
         built.with_context(|| format!("cannot build {name} as it is in {reference}"))
     }
 }

@@ -11,6 +11,7 @@ use serde_json::json;
 
 use super::project::Project;
 use super::{Context, Exit, output};
+use crate::cache::{Supply, Want, pins};
 use crate::cluster::{Cluster, Image, Invalid};
 use crate::lock::{self, Lock};
 
@@ -38,7 +39,8 @@ pub(super) struct BuiltImage {
 pub fn run(context: &Context, args: &Args) -> Result<()> {
     let project = Project::load(context)?;
     let names = select(&project.cluster, &args.names)?;
-    let images = build(context, &project, &context.graph()?, &names, !args.ids_only)?;
+    let want = if args.ids_only { Want::Id } else { Want::File };
+    let images = build(context, &project, &context.graph()?, &names, want)?;
     let pools: BTreeMap<&str, &BuiltImage> = (project.cluster.pools.values())
         .filter_map(|pool| {
             let image = images
@@ -83,34 +85,65 @@ pub(super) fn build(
     project: &Project,
     graph: &Graph,
     names: &[&str],
-    wants_file: bool,
+    want: Want,
 ) -> Result<Vec<BuiltImage>> {
     if names.is_empty() {
         return Ok(Vec::new());
     }
-    let lock = super::lock::settle(context, project, graph)?;
+    let supply = context.supply(project, graph)?;
+    let lock = super::lock::settle(context, project, &supply)?;
+    let builder = Builder {
+        context,
+        dir: &project.dir,
+        cluster: &project.cluster,
+        supply: &supply,
+        lock: &lock,
+    };
+    let (mut all, mut keys) = (Vec::new(), Vec::new());
     let images = project.cluster.images.values();
     // One at a time: each takes all cores, and the next finds their shared packages unpacked.
-    (images.filter(|image| names.contains(&image.name.as_str())))
-        .map(|image| {
-            let built = graph.repairing(|| {
-                let built =
-                    build_one(context, &project.dir, &project.cluster, graph, &lock, image)?;
-                let path = wants_file.then(|| disk_file(graph, image, &built.value));
-                Ok((path.transpose()?, built))
-            });
-            let (path, built) =
-                built.with_context(|| format!("cannot build image/{}", image.name))?;
-            warn_of_scripts(context, image, &built.value.uncovered);
-            Ok(BuiltImage {
-                name: image.name.to_string(),
-                id: built.value.id,
-                path,
-                size: built.value.disk.size(),
-                cached: built.cached,
-            })
-        })
-        .collect()
+    for image in images.filter(|image| names.contains(&image.name.as_str())) {
+        let built = graph.repairing(|| {
+            let (key, built) = builder.build(image, want)?;
+            let path = (want == Want::File).then(|| disk_file(graph, image, &built.value));
+            Ok((key, path.transpose()?, built))
+        });
+        let (key, path, built) =
+            built.with_context(|| format!("cannot build image/{}", image.name))?;
+        warn_of_scripts(context, image, &built.value.uncovered);
+        keys.push((image.name.as_str(), key));
+        all.push(BuiltImage {
+            name: image.name.to_string(),
+            id: built.value.id,
+            path,
+            size: built.value.disk.size(),
+            cached: built.cached,
+        });
+    }
+    pin(project, graph, &lock, &keys)?;
+    Ok(all)
+}
+
+/// Keeps the lock's inputs and these images, given by their steps' keys, from `cache gc`.
+pub(super) fn pin(
+    project: &Project,
+    graph: &Graph,
+    lock: &Lock,
+    keys: &[(&str, Digest)],
+) -> Result<()> {
+    let topic = if project.places.is_trial() {
+        pins::TRIAL
+    } else {
+        pins::SPEC
+    };
+    let store = pins::in_store(graph.store().root())?;
+    // A store that is read-only cannot be collected either.
+    if let Err(error) = pins::note_images(&*store, topic, &project.cluster, lock, keys) {
+        graph
+            .progress()
+            .detail(&format!("cannot pin the images: {error:#}"));
+    }
+    Ok(())
 }
 
 fn select<'a>(cluster: &'a Cluster, asked: &'a [String]) -> Result<Vec<&'a str>, Exit> {
@@ -127,33 +160,53 @@ fn select<'a>(cluster: &'a Cluster, asked: &'a [String]) -> Result<Vec<&'a str>,
     asked.iter().map(check).collect()
 }
 
-/// `dir` is where the vendored agent is.
-pub(super) fn build_one(
-    context: &Context,
-    dir: &Path,
-    cluster: &Cluster,
-    graph: &Graph,
-    lock: &Lock,
-    image: &Image,
-) -> Result<Built<Disk>> {
-    let offline = context.globals.offline;
-    let request = crate::image::request(image, lock)?;
-    image::build(graph, &request, || {
-        lock::fetch_agent(graph, dir, cluster, lock, image.arch)?;
-        let packages: Vec<_> = lock.packages(&image.name)?.iter().collect();
-        let (debs, programs) = rayon::join(
-            || lock::fetch_packages(graph, cluster, &packages, offline),
-            || match request.programs[..] {
-                [] => Ok(Vec::new()),
-                _ => lock::fetch_programs(graph, lock, image.arch, offline),
-            },
-        );
-        let names = packages.iter().map(|package| package.name.as_str());
-        Ok(Downloads {
-            debs: names.zip(debs?).collect(),
-            programs: programs?,
-        })
-    })
+pub(super) struct Builder<'a> {
+    pub context: &'a Context,
+    /// Where the vendored agent is.
+    pub dir: &'a Path,
+    pub cluster: &'a Cluster,
+    pub supply: &'a Supply<'a>,
+    pub lock: &'a Lock,
+}
+
+impl Builder<'_> {
+    /// From the store, or else the cache, or else its inputs. Gives its step's key too.
+    pub fn build(&self, image: &Image, want: Want) -> Result<(Digest, Built<Disk>)> {
+        let Self {
+            dir,
+            cluster,
+            supply,
+            lock,
+            ..
+        } = *self;
+        let (graph, offline) = (supply.graph(), self.context.globals.offline);
+        let request = crate::image::request(image, lock)?;
+        let key = request.key()?;
+        supply.image(&request, key, want)?;
+        if want == Want::Id
+            && let Some(built) = graph.peek(key)?
+        {
+            return Ok((key, built));
+        }
+        let built = image::build(graph, &request, || {
+            supply.inputs(&lock.inputs_of(&image.name, !request.programs.is_empty())?)?;
+            lock::fetch_agent(graph, dir, cluster, lock, image.arch)?;
+            let packages: Vec<_> = lock.packages(&image.name)?.iter().collect();
+            let (debs, programs) = rayon::join(
+                || lock::fetch_packages(graph, cluster, &packages, offline),
+                || match request.programs[..] {
+                    [] => Ok(Vec::new()),
+                    _ => lock::fetch_programs(graph, lock, image.arch, offline),
+                },
+            );
+            let names = packages.iter().map(|package| package.name.as_str());
+            Ok(Downloads {
+                debs: names.zip(debs?).collect(),
+                programs: programs?,
+            })
+        })?;
+        Ok((key, built))
+    }
 }
 
 fn disk_file(graph: &Graph, image: &Image, built: &Disk) -> Result<PathBuf> {

@@ -3,11 +3,11 @@
 use std::collections::BTreeMap;
 
 use anyhow::Result;
-use kbuild_store::Graph;
 use serde_json::json;
 
 use super::project::Project;
 use super::{Context, Exit, output};
+use crate::cache::Supply;
 use crate::lock::{self, Change, Lock, Options};
 
 /// Pin the version of every input in kbuild.lock
@@ -20,7 +20,9 @@ pub struct Args {
 
 pub fn run(context: &Context, args: &Args) -> Result<()> {
     let project = Project::load(context)?;
-    let lock = settle_updating(context, &project, &context.graph()?, args.update.clone())?;
+    let graph = context.graph()?;
+    let supply = context.supply(&project, &graph)?;
+    let lock = settle_updating(context, &project, &supply, args.update.clone())?;
     if context.globals.json {
         return output::json(&json!({ "changes": lock.changes }));
     }
@@ -33,8 +35,8 @@ pub fn run(context: &Context, args: &Args) -> Result<()> {
 }
 
 /// The project's lock, made or changed first if the spec needs that.
-pub(super) fn settle(context: &Context, project: &Project, graph: &Graph) -> Result<Lock> {
-    let lock = settle_updating(context, project, graph, None)?;
+pub(super) fn settle(context: &Context, project: &Project, supply: &Supply) -> Result<Lock> {
+    let lock = settle_updating(context, project, supply, None)?;
     for line in describe(&lock) {
         output::note(&format!("kbuild.lock: {line}"));
     }
@@ -44,7 +46,7 @@ pub(super) fn settle(context: &Context, project: &Project, graph: &Graph) -> Res
 fn settle_updating(
     context: &Context,
     project: &Project,
-    graph: &Graph,
+    supply: &Supply,
     update: Option<Vec<String>>,
 ) -> Result<Lock> {
     let options = Options {
@@ -53,7 +55,15 @@ fn settle_updating(
         update,
     };
     let needs = crate::image::needs(&project.cluster)?;
-    match lock::settle(graph, &project.dir, &project.cluster, &needs, &options) {
+    let (graph, ask_cache) = (supply.graph(), |inputs: &[_]| supply.inputs(inputs));
+    match lock::settle(
+        graph,
+        &project.dir,
+        &project.cluster,
+        &needs,
+        &options,
+        &ask_cache,
+    ) {
         Err(error) if error.is::<lock::UnknownName>() => {
             Err(Exit::WrongCall(error.to_string()).into())
         }

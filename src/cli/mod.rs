@@ -1,6 +1,7 @@
 //! One file per command, and all the printing.
 
 mod build;
+mod cache;
 mod context;
 mod diff;
 mod fetch;
@@ -64,6 +65,7 @@ enum Command {
     Tunnel(tunnel::Args),
     Kubeconfig(kubeconfig::Args),
     Secret(secret::Args),
+    Cache(cache::Args),
     Render(render::Args),
     Try(trial::Args),
 }
@@ -91,6 +93,7 @@ impl Command {
             Self::Kubeconfig(args) => kubeconfig::run(context, args),
             Self::Secret(args) => secret::run(context, args),
             Self::Render(args) => render::run(context, args),
+            Self::Cache(args) => cache::run(context, args),
             Self::Try(args) => trial::run(context, args),
         }
     }

@@ -91,7 +91,13 @@ pub fn run(context: &Context, args: &Args) -> Result<()> {
                 .check_spec(&project.cluster)
                 .map_err(wrong_call)?;
             let fleet = args.reach.fleet(context, &project)?;
-            let Comparison { goals, plan, .. } = checked(fleet.compare(&args.selection))?;
+            let Comparison {
+                goals,
+                plan,
+                survey,
+                ..
+            } = checked(fleet.compare(&args.selection))?;
+            super::cache::pin_nodes(context, &project, &survey, false);
             let saved = save(&project, args, &goals, &plan);
             (plan, saved)
         }

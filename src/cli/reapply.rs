@@ -40,6 +40,7 @@ pub fn run(context: &Context, args: &Args) -> Result<()> {
     rollout::check_selection(&args.selection, &project)?;
     let fleet = args.reach.fleet(context, &project)?;
     let comparison = checked(fleet.compare(selection))?;
+    super::cache::pin_nodes(context, &project, &comparison.survey, true);
     if let Some(reviewed) = &reviewed {
         reviewed.check(&project.cluster, &comparison.goals, &comparison.plan)?;
     }

@@ -10,6 +10,7 @@ use super::build::{render, wrong_call};
 use super::project::Project;
 use super::{Context, Exit, images, output};
 use crate::artifact::{Catalogue, Source};
+use crate::cache::Want;
 use crate::node::{self, Claim, Explained};
 
 /// Write an artifact's bytes to standard output, building it if need be
@@ -51,7 +52,7 @@ pub fn run(context: &Context, args: &Args) -> Result<()> {
         return Err(Exit::WrongCall(message).into());
     }
     if let Source::Image(name) = artifact.source {
-        let built = images::build(context, &project, &context.graph()?, &[name], true)?;
+        let built = images::build(context, &project, &context.graph()?, &[name], Want::File)?;
         let mut paths = built.iter().filter_map(|image| image.path.as_deref());
         return paths.try_for_each(stream);
     }

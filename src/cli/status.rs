@@ -82,7 +82,9 @@ impl<'a> Wanted<'a> {
 pub fn run(context: &Context, args: &Args) -> Result<()> {
     let project = Project::load(context)?;
     let wanted = Wanted::new(&project, &args.selection)?;
-    let all = wanted.statuses(&wanted.survey(&args.reach.fleet(context, &project)?)?, None);
+    let survey = wanted.survey(&args.reach.fleet(context, &project)?)?;
+    super::cache::pin_nodes(context, &project, &survey, false);
+    let all = wanted.statuses(&survey, None);
     let printed = match context.globals.json {
         true => output::json(&all),
         false => print(&all),

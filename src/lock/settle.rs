@@ -18,7 +18,9 @@ use super::indexes::Loader;
 use super::model::{LockedImage, Request};
 use super::programs::{Product, Wish};
 use super::resolve::{self, Renew};
-use super::{ImageNeeds, Lock, LockedPackage, Needs, Options, agent, changes, file, mirrors};
+use super::{
+    ImageNeeds, Input, Lock, LockedPackage, Needs, Options, agent, changes, file, mirrors,
+};
 use crate::cluster::Cluster;
 
 /// A package that declares system accounts is one of these, or depends on one.
@@ -36,19 +38,22 @@ const AGENT: &str = "agent";
 #[error("{0}")]
 pub struct UnknownName(String);
 
-/// The lock in `dir`, first changed as far as `needs` and `options` call for.
+/// The lock in `dir`, first changed as far as `needs` and `options` call for. `ask_cache` gets
+/// the first chance to bring the packages that have to be looked into.
 pub fn settle(
     graph: &Graph,
     dir: &Path,
     cluster: &Cluster,
     needs: &Needs,
     options: &Options,
+    ask_cache: &dyn Fn(&[Input]) -> Result<()>,
 ) -> Result<Lock> {
     let job = Job {
         graph,
         dir,
         cluster,
         options,
+        ask_cache,
         asked: Asked::new(cluster, needs)?,
     };
     if options.update.is_none() {
@@ -162,6 +167,7 @@ struct Job<'a> {
     dir: &'a Path,
     cluster: &'a Cluster,
     options: &'a Options,
+    ask_cache: &'a dyn Fn(&[Input]) -> Result<()>,
     asked: Asked<'a>,
 }
 
@@ -247,6 +253,8 @@ impl Job<'_> {
             .iter()
             .filter(|p| may_declare_accounts(p))
             .collect();
+        let inputs = makers.iter().map(|p| Input::Download(p.checksum()));
+        (self.ask_cache)(&Vec::from_iter(inputs))?;
         let blobs = super::download(downloader, self.cluster, &makers)?;
         let debs: Vec<_> = makers
             .iter()

@@ -47,7 +47,7 @@ impl Places {
         cluster.ssh.identity = self.trial_identity.clone();
         cluster.ssh.bastion = None;
         cluster.secrets.recipients.clear();
-        cluster.cache = Default::default();
+        cluster.cache.url = None;
     }
 
     pub fn is_trial(&self) -> bool {

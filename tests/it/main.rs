@@ -8,6 +8,7 @@ mod agent;
 mod artifacts;
 mod autoscaled;
 mod boot;
+mod cache;
 mod ci;
 mod cluster;
 mod config;

@@ -11,6 +11,7 @@ use kbuild_store::{Silent, Unit};
 use time::OffsetDateTime;
 
 use crate::artifact::Catalogue;
+use crate::cache::Want;
 use crate::cli::context::Globals;
 use crate::cli::project::Project;
 use crate::cli::{Context, Exit, images, output};
@@ -223,7 +224,7 @@ fn build_disks(
     project: &Project,
     names: &[&str],
 ) -> Result<BTreeMap<Option<String>, Disk>> {
-    let built = images::build(context, project, &context.graph()?, names, true)?;
+    let built = images::build(context, project, &context.graph()?, names, Want::File)?;
     let disks = built.into_iter().filter_map(|built| {
         let mut images = project.cluster.images.values();
         let arch = images.find(|image| *image.name == built.name)?.arch;

@@ -116,6 +116,10 @@ impl Lock {
         self.program_files(arch).map(describe).collect()
     }
 
+    pub(super) fn program_checksums(&self, arch: Arch) -> impl Iterator<Item = Checksum> {
+        self.program_files(arch).map(|(_, _, file)| file.checksum())
+    }
+
     fn program_files(
         &self,
         arch: Arch,
