@@ -95,7 +95,11 @@ pub fn run(context: &Context, args: &Args) -> Result<()> {
 }
 
 /// Those with a recent status. The listed hosts are of use even when the store cannot be read.
-fn nodes(context: &Context, project: &Project, pool: &Pool) -> BTreeMap<Name, NodeStatus> {
+pub(super) fn nodes(
+    context: &Context,
+    project: &Project,
+    pool: &Pool,
+) -> BTreeMap<Name, NodeStatus> {
     let mut found = PoolSurvey::default();
     let mut read = || {
         anyhow::ensure!(

@@ -6,7 +6,7 @@ use anyhow::{Context as _, Result};
 
 use super::project::Project;
 use super::{Context, Exit};
-use crate::cluster::{Cluster, Host, nearest, one_of};
+use crate::cluster::{Address, Cluster, Host, nearest, one_of};
 use crate::remote::Remote;
 
 /// Log in to a host, or run a command on it
@@ -24,13 +24,37 @@ pub struct Args {
 
 pub fn run(context: &Context, args: &Args) -> Result<()> {
     let project = Project::load(context)?;
-    let host = find(&project.cluster, &args.host).map_err(Exit::WrongCall)?;
+    let pulling;
+    let host = match find(&project.cluster, &args.host) {
+        Ok(host) => host,
+        Err(why) => {
+            pulling = find_pulling(context, &project, &args.host).ok_or(Exit::WrongCall(why))?;
+            &pulling
+        }
+    };
     let remote = Remote::new(&project.cluster, &project.places)?;
     let mut ssh = remote.shell(host, args.tty, &args.command)?;
     // ssh takes this process's place, with its terminal, signals and exit status, so nothing
     // would be tidied away later.
     drop(remote);
     Err(ssh.exec()).context("cannot run ssh; install OpenSSH's client")
+}
+
+/// A node that pulls, by its whole name or its pool's, at the address that its status gives.
+fn find_pulling(context: &Context, project: &Project, typed: &str) -> Option<Host> {
+    let (cluster, typed) = (&project.cluster, typed.to_lowercase());
+    cluster.pulling_pools().find_map(|(pool, _)| {
+        let mut nodes = super::hosts::nodes(context, project, pool).into_iter();
+        let (name, status) =
+            nodes.find(|(name, _)| [name, &pool.name].map(|it| it.as_str()).contains(&&*typed))?;
+        Some(Host {
+            name,
+            address: Address::Ip(*status.addresses.first()?),
+            port: cluster.ssh.port,
+            config: None,
+            layer: None,
+        })
+    })
 }
 
 fn find<'a>(cluster: &'a Cluster, typed: &str) -> Result<&'a Host, String> {

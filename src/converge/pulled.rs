@@ -20,7 +20,7 @@ use super::steps::{ASKING, STARTING};
 use super::{Fleet, drain};
 use crate::cluster::Name;
 use crate::plan::rollout::{Command, Condition, Cordon, Event, Impact, Member, Step, Work};
-use crate::plan::{HostPlan, Survey};
+use crate::plan::{HostPlan, NodeState, Survey};
 use crate::pull::{Move, named_releases};
 
 /// Besides a few intervals, for a node to see the pointer.
@@ -223,7 +223,10 @@ impl PulledTarget<'_> {
     fn await_release(&self, release: Digest) -> Result<Result<NodeStatus, String>> {
         // A node that has had trouble looks less often.
         let looks = if self.status.problem.is_some() { 10 } else { 3 };
-        let (start, noticing) = (Instant::now(), looks * self.interval() + NOTICING);
+        // Sooner than that, a machine that was just removed looks like one that does not listen.
+        let least = NodeState::AFTERGLOW * u32::from(self.had_node);
+        let noticing = (looks * self.interval()).max(least) + NOTICING;
+        let start = Instant::now();
         let pause = (self.interval() / 10).min(Duration::from_secs(5));
         let (mut has_begun, mut asked_at) = (false, start);
         loop {

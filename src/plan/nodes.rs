@@ -65,6 +65,8 @@ impl NodeState {
         self.labels.get(POOL_LABEL).map(String::as_str)
     }
 
+    /// How long a kubelet that has gone still seems to be at work.
+    pub const AFTERGLOW: std::time::Duration = LEASE.unsigned_abs();
     pub const LIST_PATH: &str = "/api/v1/nodes";
     pub const LEASES_PATH: &str = "/apis/coordination.k8s.io/v1/namespaces/kube-node-lease/leases";
 

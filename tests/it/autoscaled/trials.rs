@@ -12,7 +12,7 @@ const GREETING: &str = "var/lib/demo/greeting";
 
 fn project(spec: &str) -> Project {
     let project = EXAMPLE.warm_checkout();
-    let greeting = format!("files.'/{GREETING}' = {{ text = 'first' }}\n");
+    let greeting = format!("files.'/{GREETING}' = {{ text = 'first', drain = true }}\n");
     project.write("kbuild.toml", spec.to_owned() + &greeting);
     project
 }
@@ -35,6 +35,9 @@ fn a_trial_serves_its_machines_a_store_of_its_own() {
     trial.project.edit("'first'", "'second'");
     trial.run(&["kbuild", "reapply", "--yes"]).ok();
     assert_eq!(greeting(&trial, "web-01"), "second");
+    for name in ["web-01", "web"] {
+        assert_eq!(trial.ssh(name, "hostname").ok().text(), "web-01\n");
+    }
 
     trial.kbuild(&["add", "wev"]).exits(2).says(&["\"web\"?"]);
     trial.kbuild(&["add", "web"]).ok().says(&["web-02"]);
@@ -172,8 +175,11 @@ mod full {
         let workers_table = "[pools.workers]";
         let with = |line| format!("{workers_table}\n{line}");
         (trial.project).edit(workers_table, &with("kubelet.max-pods = 200"));
-        site.kbuild("reapply --yes").ok();
+        let said = site.kbuild("reapply --yes").ok().stderr;
         for name in workers {
+            for step in ["draining", "uncordoning"] {
+                assert!(said.contains(&format!("{name}: {step}")), "{said}");
+            }
             assert_eq!(greeting(trial, name), "second");
             eventually("the new capacity", || {
                 node(trial, name)["status"]["capacity"]["pods"] == "200"
@@ -183,6 +189,7 @@ mod full {
         assert_eq!(user_data(), first);
 
         a_bad_config_stops_at_the_canary(&site, workers);
+        a_machine_that_was_just_removed_stops_no_rollout(&site);
         no_machine_takes_a_nodes_name(&site);
         for (name, bytes) in crate::artifacts::files_under(&trial.project.outside("minio")) {
             let text = String::from_utf8_lossy(&bytes);
@@ -190,18 +197,26 @@ mod full {
         }
     }
 
-    fn a_bad_config_stops_at_the_canary(site: &Site, [canary, other]: [&str; 2]) {
+    fn a_bad_config_stops_at_the_canary(site: &Site, workers: [&str; 2]) {
         let (trial, flag) = (&site.trial, "no-such-flag");
         trial.project.edit("max-pods = 200", "no-such-flag = 1");
-        site.kbuild("reapply --yes").exits(1).says(&[canary, flag]);
+        let said = site.kbuild("reapply --yes").exits(1).says(&[flag]).stderr;
+        let has_tried = |name: &str| said.contains(&format!("{name}: applying"));
+        assert!(has_tried(workers[0]) != has_tried(workers[1]), "{said}");
         trial.kbuild(&["add", "workers"]).ok();
-        for name in [canary, other, "workers-3"] {
+        for name in [workers[0], workers[1], "workers-3"] {
             wait_until_ready(trial, name);
-            assert_eq!(site.log(name).contains(flag), name == canary, "{name}");
+            assert_eq!(site.log(name).contains(flag), has_tried(name), "{name}");
         }
         trial.project.edit("no-such-flag = 1", "max-pods = 200");
         site.kbuild("reapply --yes").ok();
         site.kbuild("wait").ok();
+    }
+
+    fn a_machine_that_was_just_removed_stops_no_rollout(site: &Site) {
+        site.trial.kbuild(&["stop", "workers-3"]).ok();
+        site.trial.project.edit("hello", "goodbye");
+        site.kbuild("reapply --yes").ok();
     }
 
     fn no_machine_takes_a_nodes_name(site: &Site) {
