@@ -146,3 +146,27 @@ pub fn main() -> ExitCode {
     }
     ExitCode::from(status)
 }
+
+#[cfg(test)]
+mod tests {
+    use clap::CommandFactory;
+
+    use super::*;
+
+    /// clap would give such an argument's value to the global option as well.
+    #[test]
+    fn no_argument_has_the_name_of_a_global_option() {
+        let root = Cli::command();
+        let mut commands = Vec::from_iter(root.get_subcommands());
+        while let Some(command) = commands.pop() {
+            commands.extend(command.get_subcommands());
+            for id in command.get_arguments().map(clap::Arg::get_id) {
+                let mut globals = root.get_arguments();
+                assert!(
+                    globals.all(|global| global.get_id() != id),
+                    "{command} {id}"
+                );
+            }
+        }
+    }
+}

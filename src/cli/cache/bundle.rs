@@ -25,7 +25,8 @@ const LOCK_LIMIT: u64 = 64 << 20;
 /// Write one file with the lock and all its inputs, and with the images if there is a signing key
 #[derive(clap::Args)]
 pub struct Export {
-    file: PathBuf,
+    #[arg(value_name = "FILE")]
+    path: PathBuf,
     /// Leave out the images, which the inputs are enough to build
     #[arg(long)]
     inputs_only: bool,
@@ -34,7 +35,8 @@ pub struct Export {
 /// Bring a bundle into the store, and its lock beside a spec that has none
 #[derive(clap::Args)]
 pub struct Import {
-    file: PathBuf,
+    #[arg(value_name = "FILE")]
+    path: PathBuf,
 }
 
 pub fn export(context: &Context, args: &Export) -> Result<()> {
@@ -58,14 +60,14 @@ pub fn export(context: &Context, args: &Export) -> Result<()> {
         let folders = [LOCK_FOLDER, "results", "index", "packs"];
         anyhow::Ok((
             pushed.results,
-            bundle::write(&*folder, &folders, &args.file)?,
+            bundle::write(&*folder, &folders, &args.path)?,
         ))
     };
-    let path = args.file.display();
+    let path = args.path.display();
     let (images, size) = write().with_context(|| format!("cannot export to {path}"))?;
     let inputs = lock.inputs()?.len();
     if context.globals.json {
-        let file = &args.file;
+        let file = &args.path;
         return output::json(
             &json!({ "file": file, "size": size, "images": images, "inputs": inputs }),
         );
@@ -81,9 +83,9 @@ pub fn export(context: &Context, args: &Export) -> Result<()> {
 pub fn import(context: &Context, args: &Import) -> Result<()> {
     let has_spec = project::named_path(context).is_some() || project::nearest().is_ok();
     let project = has_spec.then(|| Project::load(context)).transpose()?;
-    let read = import_from(context, project.as_ref(), &args.file);
+    let read = import_from(context, project.as_ref(), &args.path);
     let (images, inputs) =
-        read.with_context(|| format!("cannot import {}", args.file.display()))?;
+        read.with_context(|| format!("cannot import {}", args.path.display()))?;
     if context.globals.json {
         return output::json(&json!({ "images": images, "inputs": inputs }));
     }

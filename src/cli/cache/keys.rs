@@ -15,7 +15,8 @@ use crate::cli::{Context, Exit, lock, output};
 /// Write a signing key, and print its public half for `trusted_keys`
 #[derive(clap::Args)]
 pub struct Keygen {
-    file: PathBuf,
+    #[arg(value_name = "FILE")]
+    path: PathBuf,
 }
 
 /// Print a key for a CI system's own cache, which changes when an image's inputs do
@@ -23,15 +24,15 @@ pub struct Keygen {
 pub struct Key {}
 
 pub fn keygen(context: &Context, args: &Keygen) -> Result<()> {
-    let (key, path) = (SigningKey::generate()?, args.file.display());
-    match atomic::create(&args.file, key.to_pem()?.as_bytes(), 0o600) {
+    let (key, path) = (SigningKey::generate()?, args.path.display());
+    match atomic::create(&args.path, key.to_pem()?.as_bytes(), 0o600) {
         Err(error) if error.kind() == ErrorKind::AlreadyExists => bail!(Exit::WrongCall(format!(
             "{path} exists, and a key is never overwritten; name another file"
         ))),
         written => written?,
     }
     if context.globals.json {
-        return output::json(&json!({ "public_key": key.public(), "file": args.file }));
+        return output::json(&json!({ "public_key": key.public(), "file": args.path }));
     }
     output::note(&format!(
         "Wrote {path}. Keep it out of version control, and name it in {SIGNING_KEY_VARIABLE} \
