@@ -148,7 +148,7 @@ impl Fleet<'_> {
         let now = OffsetDateTime::now_utc();
         let is_alive = |name: &Name| survey.has_live_node(name, now);
         let serves = |node: &NodeStatus| {
-            found.held(node).is_some() && !survey.lacks_node(goal.pool, &node.name)
+            found.held(node).is_some() && !found.is_outside(goal.pool, node, survey)
         };
         let had_nodes = found.nodes.values().any(serves) || found.silent.iter().any(is_alive);
         ensure!(

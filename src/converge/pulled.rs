@@ -73,15 +73,7 @@ impl Fleet<'_> {
             .and_then(|one| one.admitted.get(&course.release));
         let is_admitted = admitted.is_some_and(|nodes| nodes.contains(&status.name));
         let is_through = status.release == Some(course.release) && !status.is_applying && !is_down;
-        // One that is just starting takes the stable release, and is no canary.
-        let is_starting = condition == Condition::New
-            && status.failed.is_none()
-            && found
-                .stable()
-                .is_some_and(|stable| stable != course.release);
-        // One with no Node is joining or has been removed. It runs no pods, so promotion is soon enough.
-        let is_outside = condition != Condition::New && survey.lacks_node(pool, &status.name);
-        let plan = plan.filter(|_| !is_starting && !is_outside);
+        let plan = plan.filter(|_| !found.is_outside(pool, status, survey));
         let member = Member {
             group,
             is_etcd: false,

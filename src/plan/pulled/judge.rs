@@ -16,6 +16,7 @@ use crate::plan::diff::Differ;
 use crate::plan::judge::{add_uncordon, from_report};
 use crate::plan::{Action, HostPlan, Nodes, Plan, Selection, Survey};
 
+const OUTSIDE: &str = "it has no config or no Node, and takes what is stable; see `kbuild status`";
 pub(super) const SILENT: &str =
     "its kubelet runs, but it has stopped writing its status; see kbuild-pull.service there";
 
@@ -54,18 +55,21 @@ impl Plan {
                 continue;
             }
             let is_selected = |name: &Name| selection.holds(goal.name, name);
+            let mut left_out: BTreeMap<&str, Vec<&str>> = BTreeMap::new();
             for (name, status) in found.nodes.iter().filter(|(name, _)| is_selected(name)) {
-                self.hosts.push(judge.node(name, status)?);
+                match found.is_outside(goal.pool, status, survey) {
+                    true => left_out.entry(OUTSIDE).or_default().push(name),
+                    false => self.hosts.push(judge.node(name, status)?),
+                }
             }
             let mute = (found.silent.iter())
                 .filter(|name| is_selected(name) && survey.has_live_node(name, now));
             (self.hosts)
                 .extend(mute.map(|name| failed(goal, name, Action::Unreachable, SILENT.into())));
-            let mut untrusted: BTreeMap<&str, Vec<&str>> = BTreeMap::new();
             for (name, why) in &found.untrusted {
-                untrusted.entry(why).or_default().push(name);
+                left_out.entry(why).or_default().push(name);
             }
-            self.warnings.extend(untrusted.iter().map(|(why, names)| {
+            self.warnings.extend(left_out.iter().map(|(why, names)| {
                 format!("left out of pool {}: {}: {why}", goal.name, few(names))
             }));
         }

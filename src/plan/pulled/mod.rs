@@ -19,8 +19,8 @@ use serde_json::{Value, json};
 pub use status::PoolStatus;
 
 use super::goal::as_if_issued;
-use super::{Selection, Stack};
-use crate::cluster::{Cluster, Name};
+use super::{Selection, Stack, Survey};
+use crate::cluster::{Cluster, Name, Pool};
 use crate::node::{self, Layer};
 use crate::pull::keys;
 use crate::secrets::Secrets;
@@ -207,6 +207,13 @@ impl PoolSurvey {
             Some(current) => Some((current.config, current.host_config)),
             None => self.layers_of(node.release),
         }
+    }
+
+    /// A machine with no config or no Node is starting, refused or removed. It serves nothing, so it
+    /// would make no canary, and it must hold no rollout up: it takes whatever is stable.
+    pub fn is_outside(&self, pool: &Pool, node: &NodeStatus, survey: &Survey) -> bool {
+        self.stable().is_some()
+            && (self.held(node).is_none() || survey.lacks_node(pool, &node.name))
     }
 
     fn layers_of(&self, release: Option<Digest>) -> Option<(Digest, Option<Digest>)> {

@@ -53,6 +53,7 @@ fn survey(world: &World, names: &[&str]) -> Survey {
     let mut nodes = BTreeMap::new();
     for &name in names {
         let status = NodeStatus {
+            name: name.into(),
             release: Some(id),
             at: now.unix_timestamp().try_into().unwrap(),
             ..NodeStatus::default()
@@ -124,13 +125,10 @@ fn the_api_tells_a_node_that_is_gone_from_one_that_is_mute_or_an_impostor() {
             .iter()
             .map(|host| (host.name.as_str(), host.action)),
     );
-    assert_eq!(
-        hosts,
-        [("joining", Action::None), ("mute", Action::Unreachable)]
-    );
+    assert_eq!(hosts, [("mute", Action::Unreachable)]);
+    let warnings = plan.warnings.join("\n");
     assert!(
-        plan.warnings[0].contains("cp-1, other: its name is"),
-        "{:?}",
-        plan.warnings
+        warnings.contains("cp-1, other: its name is") && warnings.contains("joining: it has no"),
+        "{warnings}"
     );
 }

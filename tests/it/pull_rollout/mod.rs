@@ -284,3 +284,27 @@ fn nodes_follow_a_new_deploy_key_and_a_checkout_with_the_old_one_is_refused() {
     (pool.kbuild(&["reapply", "--force"]).exits(1)).says(&["deploy key is revoked"]);
     assert_eq!(pool.motds(), ["two"]);
 }
+
+#[test]
+fn a_machine_that_cannot_take_any_config_holds_nothing_up() {
+    let store = Server::start(Kind::Folder);
+    let mut pool = Pool::running(&store, &["a"]);
+    for file in fs::read_dir(pool.project.outside("a/etc/kbuild")).unwrap() {
+        let path = file.unwrap().path();
+        let name = path.file_name().unwrap().display();
+        (pool.project).write(
+            &format!("../broken/etc/kbuild/{name}"),
+            fs::read(&path).unwrap(),
+        );
+    }
+    pool.project.write("../broken/etc/motd/in-the-way", "");
+    pool.start("broken");
+    eventually("its failure", || {
+        pool.status("broken")["failed"].is_object()
+    });
+
+    pool.project.edit("'one'", "'two'");
+    let applied = (pool.kbuild(&["reapply"]).ok()).says(&["broken: it has no config"]);
+    assert!(applied.text().contains("Hosts: 1 changed.") && pool.motd("a") == "two");
+    (pool.kbuild(&["wait", "--timeout", "1s"]).exits(1)).says(&["broken"]);
+}
