@@ -16,7 +16,9 @@ pub mod pull;
 mod report;
 mod versioned;
 
-pub use engine::{ApplyOptions, Generation, Layers, Node, Origin, Secrets, SecretsNeeded};
+pub use engine::{
+    ApplyOptions, Generation, KeptClaim, Layers, Node, Origin, Secrets, SecretsNeeded, Swap,
+};
 pub use report::{
     Change, ChangeKind, Failure, Health, Outcome, Report, Status, UnitAction, UnitChange,
 };

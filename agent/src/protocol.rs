@@ -5,11 +5,12 @@
 //! their request as raw bytes, which the agent stores only when it applies them.
 //!
 //! [`VERSION`] rises whenever kbuild may send what an older agent would refuse, in a request or in
-//! a config; kbuild then brings its own agent to hosts that have an older one.
+//! a config; kbuild then brings its own agent to hosts that have an older one. That fails where the
+//! lock pins an older one too, so what kbuild can do without is announced before the greeting instead.
 
 use std::collections::{BTreeMap, btree_map};
 use std::io::{BufRead, Read, Write};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use kbuild_store::Digest;
@@ -18,11 +19,14 @@ use serde::{Deserialize, Serialize};
 
 use crate::config::{self, Config, SecretRef};
 use crate::{
-    ApplyOptions, Layers, Node, Origin, Report, Secrets, SecretsNeeded, Status, kubernetes,
+    ApplyOptions, KeptClaim, Layers, Node, Origin, Report, Secrets, SecretsNeeded, Status, Swap,
+    kubernetes,
 };
 
 pub const VERSION: u32 = 1;
 pub const GREETING: &str = "kbuild: agent";
+/// Announces [`Request::Claim`] and [`Request::Deadline`].
+pub const KNOWS_CLAIMS: &str = "kbuild: knows-claims";
 const MAX_MESSAGE_BYTES: u64 = 64 << 20;
 
 /// `config` is the pool's layer, and `host_config` the host's.
@@ -79,6 +83,34 @@ pub enum Request {
     Kubernetes {
         call: kubernetes::Call,
     },
+    /// Reads the cluster's claim, after replacing it if it is as `swap` expects.
+    Claim {
+        origin: Origin,
+        swap: Option<Swap>,
+    },
+    /// This session's requests for a change are refused if they come later than this from now.
+    Deadline {
+        within: Duration,
+    },
+}
+
+impl Request {
+    /// Whether it may change the node or its cluster.
+    pub fn is_change(&self) -> bool {
+        match self {
+            Self::Apply { .. } | Self::Confirm { .. } => true,
+            Self::Rollback { dry_run, .. } => !dry_run,
+            Self::Kubernetes { call } => {
+                matches!(call, kubernetes::Call::Api { method, .. } if method != "GET")
+            }
+            Self::Config { .. }
+            | Self::Secrets { .. }
+            | Self::Plan { .. }
+            | Self::Status
+            | Self::Claim { .. }
+            | Self::Deadline { .. } => false,
+        }
+    }
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -98,6 +130,9 @@ pub enum Response {
     Status(Box<Status>),
     Kubernetes {
         answer: kubernetes::Answer,
+    },
+    Claim {
+        claim: Option<KeptClaim>,
     },
     Failed {
         error: String,
@@ -124,12 +159,13 @@ pub fn receive<T: DeserializeOwned>(input: &mut impl BufRead) -> Result<Option<T
 }
 
 pub fn serve(node: &Node, input: &mut impl BufRead, output: &mut impl Write) -> Result<()> {
-    writeln!(output, "\n{GREETING}")?;
+    writeln!(output, "\n{KNOWS_CLAIMS}\n{GREETING}")?;
     output.flush()?;
     let mut session = Session {
         node,
         configs: BTreeMap::new(),
         secrets: Secrets::new(),
+        deadline: None,
     };
     // After a request that is not understood, raw bytes may follow: the session ends there.
     while let Some(request) = receive(input)? {
@@ -146,12 +182,17 @@ struct Session<'a> {
     node: &'a Node,
     configs: BTreeMap<Digest, Config>,
     secrets: Secrets,
+    deadline: Option<Instant>,
 }
 
 impl Session<'_> {
     fn answer(&mut self, request: Request, input: &mut impl Read) -> Result<Response> {
         let node = self.node;
         let report = |report: Report| Response::Report(report.into());
+        ensure!(
+            !request.is_change() || self.deadline.is_none_or(|end| Instant::now() < end),
+            "the request came too late: the run that sent it may no longer hold the cluster"
+        );
         match request {
             Request::Config { size } => {
                 config::check_size(size)?;
@@ -213,6 +254,14 @@ impl Session<'_> {
                 let answer = kubernetes::answer(node.path(), &call)?;
                 Ok(Response::Kubernetes { answer })
             }
+            Request::Claim { origin, swap } => {
+                let claim = node.claim(&origin, swap.as_ref())?;
+                Ok(Response::Claim { claim })
+            }
+            Request::Deadline { within } => {
+                self.deadline = Instant::now().checked_add(within);
+                Ok(Response::Received)
+            }
         }
     }
 
@@ -264,7 +313,10 @@ mod tests {
             let message: serde_json::Value = serde_json::from_str(line).unwrap();
             message["response"].as_str().unwrap().to_owned()
         };
-        text.lines().skip(2).map(kind).collect()
+        text.lines()
+            .filter(|line| line.starts_with('{'))
+            .map(kind)
+            .collect()
     }
 
     #[test]

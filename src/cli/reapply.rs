@@ -39,6 +39,7 @@ pub fn run(context: &Context, args: &Args) -> Result<()> {
         .map_or(&args.selection, |file| &file.selection);
     rollout::check_selection(&args.selection, &project)?;
     let fleet = args.reach.fleet(context, &project)?;
+    let intent = fleet.intend()?;
     let comparison = checked(fleet.compare(selection))?;
     super::cache::pin_nodes(context, &project, &comparison.survey, true);
     if let Some(reviewed) = &reviewed {
@@ -53,13 +54,16 @@ pub fn run(context: &Context, args: &Args) -> Result<()> {
         rollout::confirm(context, &comparison, "to change")?;
     }
     fleet.check_store(&comparison)?;
-    let comparison = fleet.issue(comparison, selection, args.force)?;
     let errand = Errand::Apply {
         retry: args.retry,
         is_exact,
     };
-    let unfinished = fleet.carry_out(errand, &comparison, &mut rollout::Meter::new(context));
-    rollout::report(context, comparison.plan, unfinished, "changed")
+    let (plan, unfinished) = fleet.while_holding(intent, comparison, |comparison| {
+        let comparison = fleet.issue(comparison, selection, args.force)?;
+        let unfinished = fleet.carry_out(errand, &comparison, &mut rollout::Meter::new(context));
+        Ok((comparison.plan, unfinished))
+    })?;
+    rollout::report(context, plan, unfinished, "changed")
 }
 
 fn read_plan(path: &Path) -> Result<PlanFile, Exit> {

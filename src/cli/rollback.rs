@@ -21,13 +21,14 @@ pub fn run(context: &Context, args: &Args) -> Result<()> {
     let project = Project::load(context)?;
     rollout::check_selection(&args.selection, &project)?;
     let fleet = args.reach.fleet(context, &project)?;
+    let intent = fleet.intend()?;
     let comparison = checked(fleet.compare_with_previous(&args.selection))?;
     rollout::confirm(context, &comparison, "to go back")?;
     fleet.check_store(&comparison)?;
-    let unfinished = fleet.carry_out(
-        Errand::RollBack,
-        &comparison,
-        &mut rollout::Meter::new(context),
-    );
-    rollout::report(context, comparison.plan, unfinished, "went back")
+    let (plan, unfinished) = fleet.while_holding(intent, comparison, |comparison| {
+        let meter = &mut rollout::Meter::new(context);
+        let unfinished = fleet.carry_out(Errand::RollBack, &comparison, meter);
+        Ok((comparison.plan, unfinished))
+    })?;
+    rollout::report(context, plan, unfinished, "went back")
 }

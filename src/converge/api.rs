@@ -10,6 +10,7 @@ use serde_json::{Value, json};
 use time::OffsetDateTime;
 use time::format_description::well_known::Rfc3339;
 
+use super::claim::Lost;
 use crate::cluster::Pool;
 use crate::plan::rollout::Cordon;
 use crate::plan::{NodeState, node_patch};
@@ -49,7 +50,7 @@ pub fn persist<T>(patience: Duration, mut attempt: impl FnMut() -> Result<T>) ->
     let start = Instant::now();
     loop {
         match attempt() {
-            Err(_) if start.elapsed() < patience => sleep(PAUSE),
+            Err(error) if start.elapsed() < patience && !error.is::<Lost>() => sleep(PAUSE),
             result => return result,
         }
     }

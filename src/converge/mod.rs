@@ -1,13 +1,14 @@
 //! Asks the hosts what they need, and carries a plan out through [`crate::plan::rollout`].
 //!
-//! [`survey`] asks; [`guard`] refuses what must not start; [`drive`] runs the machine, whose
-//! [`steps`] are made of [`push`], [`drain`] and [`health`]. The API and etcd are reached through
-//! the agents on their own hosts, by the [`gateway`].
+//! [`survey`] asks; [`guard`] refuses what must not start; the [`claim`] keeps other runs out;
+//! [`drive`] runs the machine, whose [`steps`] are made of [`push`], [`drain`] and [`health`].
+//! The API and etcd are reached through the agents on their own hosts, by the [`gateway`].
 //!
 //! [`pools`] reads the pools that pull. Each that changes runs a [`course`], and its nodes sit in the
 //! same machine, in [`rounds`], with the steps of [`pulled`].
 
 mod api;
+mod claim;
 mod course;
 mod drain;
 mod drive;

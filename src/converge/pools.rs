@@ -12,7 +12,9 @@ use crate::pull::{Depth, Pen, Shelf, keys};
 
 impl Fleet<'_> {
     pub(super) fn shelf(&self, pool: &Pool) -> Result<Shelf> {
-        Shelf::open(self.cluster, pool, &self.places.dir)
+        let mut shelf = Shelf::open(self.cluster, pool, &self.places.dir)?;
+        shelf.bucket = self.guarded(shelf.bucket);
+        Ok(shelf)
     }
 
     /// Adds to `survey` the store's word on each pool, and the API's if it has not been asked.

@@ -2,10 +2,11 @@
 //!
 //! The remote command is the same for every host and spec, so no user's text reaches a shell.
 
+use std::cell::Cell;
 use std::io::Write;
 
 use anyhow::{Context, Result};
-use kbuild_agent::protocol::{GREETING, VERSION};
+use kbuild_agent::protocol::{GREETING, KNOWS_CLAIMS, VERSION};
 
 use super::agent::Agents;
 use super::connection::Connection;
@@ -14,10 +15,20 @@ pub const LOGGED_IN: &str = "kbuild: logged-in";
 const NEEDS_AGENT: &str = "kbuild: needs-agent ";
 const SEND_AGENT: &str = "kbuild: send-agent";
 
-pub fn command() -> String {
+pub enum Choice {
+    /// The host's own agent, if it fits.
+    Any,
+    Ours,
+}
+
+pub fn command(choice: Choice) -> String {
+    let choice = match choice {
+        Choice::Any => "any",
+        Choice::Ours => "ours",
+    };
     let lines = include_str!("bootstrap.sh").lines().map(str::trim);
     let code: Vec<_> = lines.filter(|line| !line.starts_with('#')).collect();
-    let run = format!(r#"sh -c "$0" kbuild {VERSION}"#);
+    let run = format!(r#"sh -c "$0" kbuild {VERSION} {choice}"#);
     format!(
         r#"sh -c 'echo; echo {LOGGED_IN}; [ "$(id -u)" = 0 ] && exec {run}; exec sudo -n -- {run}' '{}'"#,
         code.join(" ")
@@ -28,9 +39,15 @@ pub fn await_login(connection: &mut Connection) -> Result<()> {
     connection.await_line(|line| (line == LOGGED_IN).then_some(()))
 }
 
-pub fn start_agent(connection: &mut Connection, user: &str, agents: &Agents) -> Result<()> {
+/// Tells whether the agent knows claims.
+pub fn start_agent(connection: &mut Connection, user: &str, agents: &Agents) -> Result<bool> {
+    let knows_claims = Cell::new(false);
+    let is_greeting = |line: &str| {
+        knows_claims.set(knows_claims.get() || line == KNOWS_CLAIMS);
+        line == GREETING
+    };
     let machine = connection.await_line(|line| match line {
-        GREETING => Some(None),
+        _ if is_greeting(line) => Some(None),
         _ => Some(Some(line.strip_prefix(NEEDS_AGENT)?.to_owned())),
     });
     let machine = machine.with_context(|| match user {
@@ -42,31 +59,29 @@ pub fn start_agent(connection: &mut Connection, user: &str, agents: &Agents) -> 
     })?;
     connection.forget_complaints();
     let Some(machine) = machine else {
-        return Ok(());
+        return Ok(knows_claims.get());
     };
     let agent = agents.for_machine(&machine)?;
     let mut bring = || -> Result<()> {
         let offer = format!("{} {}\n", agent.sha256, agent.bytes.len());
         connection.stream.get_mut().write_all(offer.as_bytes())?;
-        let is_wanted = |line: &str| {
-            [GREETING, SEND_AGENT]
-                .contains(&line)
-                .then(|| line == SEND_AGENT)
-        };
+        let is_wanted =
+            |line: &str| (is_greeting(line) || line == SEND_AGENT).then(|| line == SEND_AGENT);
         if connection.await_line(is_wanted)? {
             connection.stream.get_mut().write_all(&agent.bytes)?;
-            connection.await_line(|line| (line == GREETING).then_some(()))?;
+            connection.await_line(|line| is_greeting(line).then_some(()))?;
         }
         Ok(())
     };
-    bring().with_context(|| format!("cannot bring the agent {}", agent.origin))
+    bring().with_context(|| format!("cannot bring the agent {}", agent.origin))?;
+    Ok(knows_claims.get())
 }
 
 #[cfg(test)]
 mod tests {
     #[test]
     fn the_command_means_the_same_to_any_login_shell() {
-        let command = super::command();
+        let command = super::command(super::Choice::Any);
         assert!(!command.contains(['\\', '!', '\n']));
         assert_eq!(command.matches('\'').count(), 4);
     }

@@ -1,14 +1,14 @@
 #!/bin/sh
-# Runs as root on the host, with the protocol's version as its argument, and ends by running an
-# agent. It is sent as one line inside single quotes, through whatever the login shell is: so
-# every statement ends in a semicolon, and none has a single quote, a backslash or a bang.
+# Runs as root on the host, with the protocol's version and `any` or `ours` as its arguments, and ends
+# by running an agent. It is sent as one line inside single quotes, through whatever the login shell
+# is: so every statement ends in a semicolon, and none has a single quote, a backslash or a bang.
 protocol=$1;
 say() { echo; echo "kbuild: $*"; };
 fits() { "$1" serve --protocol "$protocol" --check </dev/null >/dev/null; };
 serve() { "$1" serve --protocol "$protocol"; exit; };
 can_run_in() { (: >"$1/probe" && chmod 700 "$1/probe" && "$1/probe") </dev/null 2>/dev/null; };
 
-if fits /usr/bin/kbuild-agent 2>/dev/null; then serve /usr/bin/kbuild-agent; fi;
+if [ "$2" = any ] && fits /usr/bin/kbuild-agent 2>/dev/null; then serve /usr/bin/kbuild-agent; fi;
 
 say "needs-agent $(uname -s) $(uname -m)";
 read -r sum size || exit 1;

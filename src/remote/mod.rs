@@ -16,17 +16,29 @@ mod tunnel;
 
 use std::io::Write;
 use std::process::Command;
+use std::sync::{Arc, OnceLock};
+use std::time::Duration;
 
-use anyhow::{Result, anyhow, bail};
+use anyhow::{Result, anyhow, bail, ensure};
 use kbuild_agent::protocol::{self, Request, Response};
 
 use crate::cluster::{Cluster, Host};
 use agent::Agents;
+use bootstrap::Choice;
 use connection::Connection;
 use known_hosts::KnownHosts;
 pub use places::Places;
 use ssh::{Pins, Purpose, Ssh};
 pub use tunnel::Tunnel;
+
+/// The right to change the cluster, which may end.
+pub trait Permit: Send + Sync {
+    /// For how long it is sure to last. Fails if it has ended.
+    fn check(&self) -> Result<Duration>;
+}
+
+/// Shared with the sessions that are open before there is one.
+type PermitSlot = Arc<OnceLock<Arc<dyn Permit>>>;
 
 /// The way to a cluster's hosts.
 pub struct Remote<'a> {
@@ -35,6 +47,7 @@ pub struct Remote<'a> {
     ssh: Ssh<'a>,
     known_hosts: KnownHosts,
     agents: Agents<'a>,
+    permit: PermitSlot,
 }
 
 impl<'a> Remote<'a> {
@@ -45,7 +58,17 @@ impl<'a> Remote<'a> {
             ssh: Ssh::new(cluster, places)?,
             known_hosts: KnownHosts::open(&places.known_hosts)?,
             agents: Agents::new(cluster, places),
+            permit: PermitSlot::default(),
         })
+    }
+
+    /// From now on, no session asks for a change without it.
+    pub fn require(&self, permit: Arc<dyn Permit>) {
+        self.permit.get_or_init(|| permit);
+    }
+
+    pub fn permit(&self) -> Option<Arc<dyn Permit>> {
+        self.permit.get().cloned()
     }
 
     /// How many hosts to talk to at once, unless the user says.
@@ -61,9 +84,30 @@ impl<'a> Remote<'a> {
 
     /// Always a new login, never a shared connection, so it proves that the host lets us in now.
     pub fn connect(&self, host: &Host) -> Result<Session> {
-        let mut connection = self.log_in(host, Purpose::Agent, &[], &bootstrap::command())?;
+        self.start_session(host, Choice::Any)
+    }
+
+    /// Passes over an agent that is too old for claims, as one in an image may be.
+    pub fn connect_for_claims(&self, host: &Host) -> Result<Session> {
+        let mut session = self.connect(host)?;
+        if !session.knows_claims {
+            session = self.start_session(host, Choice::Ours)?;
+        }
+        ensure!(
+            session.knows_claims,
+            "the agent is too old to keep one; `kbuild lock --update agent` pins a newer one"
+        );
+        Ok(session)
+    }
+
+    fn start_session(&self, host: &Host, choice: Choice) -> Result<Session> {
+        let mut connection = self.log_in(host, Purpose::Agent, &[], &bootstrap::command(choice))?;
         match bootstrap::start_agent(&mut connection, &self.cluster.ssh.user, &self.agents) {
-            Ok(()) => Ok(Session(connection)),
+            Ok(knows_claims) => Ok(Session {
+                connection,
+                knows_claims,
+                permit: self.permit.clone(),
+            }),
             Err(error) => Err(connection.explain(error)),
         }
     }
@@ -123,12 +167,35 @@ impl<'a> Remote<'a> {
 }
 
 /// A running agent. Dropping this ends it.
-pub struct Session(Connection);
+pub struct Session {
+    connection: Connection,
+    knows_claims: bool,
+    permit: PermitSlot,
+}
 
 impl Session {
+    /// This process may be paused between a check and the request that follows it, so the agent is
+    /// told how long to accept one.
+    fn set_deadline(&mut self, permit: &dyn Permit) -> Result<()> {
+        loop {
+            let within = permit.check()? / 2;
+            if !self.knows_claims {
+                return Ok(());
+            }
+            self.ask(&Request::Deadline { within }, &[])?;
+            // The agent's count has begun by now, so it ends before the permit does.
+            if permit.check()? >= within {
+                return Ok(());
+            }
+        }
+    }
+
     /// One exchange. `payload` is the raw bytes that the request announces.
     pub fn ask(&mut self, request: &Request, payload: &[u8]) -> Result<Response> {
-        let stream = &mut self.0.stream;
+        if let Some(permit) = self.permit.get().filter(|_| request.is_change()).cloned() {
+            self.set_deadline(&*permit)?;
+        }
+        let stream = &mut self.connection.stream;
         let mut exchange = || {
             protocol::send(stream.get_mut(), request)?;
             stream.get_mut().write_all(payload)?;
@@ -137,7 +204,9 @@ impl Session {
         match exchange() {
             Ok(Response::Failed { error }) => bail!(error),
             Ok(response) => Ok(response),
-            Err(error) => Err(self.0.explain(error.context("the connection was lost"))),
+            Err(error) => Err(self
+                .connection
+                .explain(error.context("the connection was lost"))),
         }
     }
 }

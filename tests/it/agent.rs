@@ -111,7 +111,7 @@ fn session(project: &Project, requests: &[(Request, &[u8])]) -> Vec<serde_json::
     let mut command = project.command("sh");
     let script = r#""$0" serve --protocol 1 --root root <requests"#;
     let output = run(command.args(["-c", script, AGENT])).ok().text();
-    let lines = output.lines().skip(2);
+    let lines = output.lines().filter(|line| line.starts_with('{'));
     lines.map(|l| serde_json::from_str(l).unwrap()).collect()
 }
 

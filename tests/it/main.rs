@@ -7,6 +7,7 @@ mod access;
 mod agent;
 mod artifacts;
 mod autoscaled;
+mod background;
 mod boot;
 mod cache;
 mod ci;

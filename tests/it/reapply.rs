@@ -1,5 +1,6 @@
 //! `plan` and `reapply`, against real ssh servers.
 
+mod claim;
 mod rollout;
 pub mod sshd;
 
@@ -171,8 +172,8 @@ fn changed_keys_are_refused_on_host_and_bastion_until_forgotten() {
     let ssh = format!("bastion = \"{}\"", hops.join(","));
     write_spec(&project, &ssh, &[host.address], MOTD);
     assert_eq!(actions(&project, "reapply"), ["write"]);
-    // To compare, to apply, to confirm, and to check its health.
-    assert_eq!((bastion.logins(), inner.logins()), (4, 4));
+    // To compare, to claim, to apply, to confirm, and to check its health.
+    assert_eq!((bastion.logins(), inner.logins()), (5, 5));
 
     for (changed, alias) in [(&host, "h0.demo"), (&bastion, ".bastion.demo")] {
         changed.change_host_key();

@@ -7,6 +7,7 @@
 
 mod accounts;
 mod assess;
+mod claim;
 mod enact;
 mod goal;
 mod health;
@@ -34,6 +35,7 @@ use serde::Deserialize;
 use crate::config::{Config, UnitState};
 use crate::{Health, Report, Status, kubernetes};
 use assess::Direction;
+pub use claim::{KeptClaim, Swap};
 use goal::Goal;
 pub use goal::Layers;
 use root::Root;

@@ -188,6 +188,16 @@ impl State {
     }
 }
 
+/// The state as it was last committed, without waiting for a run to end.
+pub fn glance(root: &Root) -> Result<State> {
+    let path = format!("{DIRECTORY}/{STATE}");
+    let bytes = root.read_through_links(&path);
+    match bytes.with_context(|| format!("cannot read {path}"))? {
+        Some(bytes) => versioned::parse(&path, &bytes, VERSION),
+        None => Ok(State::default()),
+    }
+}
+
 pub struct StateDirectory<'a> {
     pub root: &'a Root,
     pub path: PathBuf,

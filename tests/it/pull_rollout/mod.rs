@@ -1,5 +1,6 @@
 //! `plan`, `reapply`, `rollback`, `status`, `wait` and `hosts` on a pool that pulls.
 
+mod claim;
 mod fixture;
 
 use std::fs::{self, File};

@@ -10,7 +10,7 @@ use super::{MOTD, actions, each, kbuild, lab, write_spec};
 use crate::support::{KBUILD, Project, Ran, run};
 
 /// `N` hosts that hold `hello` in /etc/motd.
-fn running<const N: usize>(config: &str) -> (Project, [Sshd; N]) {
+pub fn running<const N: usize>(config: &str) -> (Project, [Sshd; N]) {
     let (project, hosts) = lab();
     let addresses = hosts.each_ref().map(|host| host.address);
     write_spec(&project, "", &addresses, &format!("{MOTD}{config}"));
@@ -18,7 +18,7 @@ fn running<const N: usize>(config: &str) -> (Project, [Sshd; N]) {
     (project, hosts)
 }
 
-fn motds<const N: usize>(hosts: &[Sshd; N]) -> [String; N] {
+pub fn motds<const N: usize>(hosts: &[Sshd; N]) -> [String; N] {
     hosts
         .each_ref()
         .map(|host| host.read("/etc/motd").trim().to_owned())
@@ -76,9 +76,10 @@ fn rollback_undoes_a_partial_rollout_only_where_it_got_to() {
     project.edit("second", "third");
     let logins = hosts[0].logins();
     kbuild(&project, &["reapply", "--host", "h1"]).ok();
+    // The other host only keeps the claim.
     assert_eq!(
         (motds(&hosts), hosts[0].logins()),
-        (["second", "third"].map(String::from), logins)
+        (["second", "third"].map(String::from), logins + 1)
     );
 
     assert_eq!(actions(&project, "rollback"), ["none", "write"]);
