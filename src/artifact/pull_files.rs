@@ -69,6 +69,7 @@ pub(super) fn credentials_of(cluster: &Cluster, pool: &Pool) -> Option<Name> {
     (cluster.pull.as_ref()?.trial_folder.is_none()).then(|| Name::of_user(name))
 }
 
+/// From the usual forms of an `.env` file to the bare lines that the agent reads.
 /// No message repeats the value.
 fn credentials(editor: &Editor, name: &Name, short: &str) -> Result<String> {
     let remedy = format!("give `kbuild secret set {short}` lines such as AWS_ACCESS_KEY_ID=…");
@@ -88,10 +89,14 @@ fn credentials(editor: &Editor, name: &Name, short: &str) -> Result<String> {
         let is_name = |key: &str| {
             !key.is_empty() && key.bytes().all(|b| b.is_ascii_alphanumeric() || b == b'_')
         };
-        if !line.split_once('=').is_some_and(|(key, _)| is_name(key)) {
+        let pair = line.strip_prefix("export ").unwrap_or(line).split_once('=');
+        let Some((key, value)) = pair.filter(|(key, _)| is_name(key.trim())) else {
             bail!("line {number} of the secret {short} is not KEY=VALUE; {remedy}");
-        }
-        lines.extend([line, "\n"]);
+        };
+        let value = value.trim();
+        let unquoted = |mark| value.strip_prefix(mark)?.strip_suffix(mark);
+        let value = unquoted('"').or(unquoted('\'')).unwrap_or(value);
+        lines.extend([key.trim(), "=", value, "\n"]);
     }
     Ok(lines)
 }

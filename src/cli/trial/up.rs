@@ -158,8 +158,12 @@ pub fn run(context: &Context, trial: &Trial, args: &Args) -> Result<()> {
         drop(turn);
         wait_for_hosts(context, trial, cluster)?;
         if !args.no_apply {
-            kbuild_inside(context, trial, "reapply")?;
-            kbuild_inside(context, trial, "wait")?;
+            kbuild_inside(context, trial, "reapply", None)?;
+            // Emulated machines that pull may still be booting.
+            let mut members = launch.members.iter();
+            let is_slow =
+                members.any(|(one, driver)| one.host.is_none() && *driver == Driver::Qemu);
+            kbuild_inside(context, trial, "wait", is_slow.then_some("--timeout=25m"))?;
         }
         anyhow::Ok(())
     };
@@ -316,11 +320,12 @@ fn wait_for_hosts(context: &Context, trial: &Trial, cluster: &Cluster) -> Result
 }
 
 /// Its results count as progress here, so they go to standard error.
-fn kbuild_inside(context: &Context, trial: &Trial, name: &str) -> Result<()> {
+fn kbuild_inside(context: &Context, trial: &Trial, name: &str, option: Option<&str>) -> Result<()> {
     let globals = &context.globals;
     let mut command = trial.command("kbuild")?;
     command
         .args([name, "--yes"])
+        .args(option)
         .args(globals.offline.then_some("--offline"))
         .args(globals.locked.then_some("--locked"))
         .args((0..globals.verbose).map(|_| "--verbose"))

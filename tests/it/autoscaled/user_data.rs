@@ -59,7 +59,10 @@ fn secrets_are_printed_only_when_asked_for_and_kept_nowhere_in_clear() {
     set_credentials(&project, "A=1\nhunter2\n");
     let refused = project.kbuild(&show).exits(1).says(&["line 2"]);
     assert!(!refused.stderr.contains("hunter2"));
-    set_credentials(&project, "\u{feff}# ours\r\nA=1\r\n\r\nB=hunter2=\r\n");
+    set_credentials(
+        &project,
+        "\u{feff}# ours\r\nexport A='1'\r\n\r\nB = \"hunter2=\"\r\n",
+    );
     (project.kbuild(&["secret", "remove", "store"]).exits(1)).says(&["store_credentials"]);
 
     let ignition = revealed(&project, "ignition");
