@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::SystemTime;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use kbuild_store::{Blob, Candidate, Digest, Limits, Swept};
 
 use super::catalog::{Index, Placement};
@@ -34,12 +34,27 @@ impl Shared<'_> {
         let lease = (!is_dry_run).then(|| Lease::take(self, lease::COLLECTION));
         let lease = lease.transpose()?;
         let (catalog, packs) = (self.catalog()?, self.listed_packs()?);
+        ensure!(
+            catalog.is_whole(),
+            "cannot tell what its packs hold, since {} is damaged; restore that, \
+             or give it up with `kbuild cache push`",
+            catalog.damaged.join(", ")
+        );
         let (mut index, noted) = (catalog.index, self.noted_damage()?);
         index.keep_packs(|pack| packs.contains(&pack));
+        // One copy of each object stays, and a second is often the repair of the first.
+        let copies = index.objects.values().filter(|all| all.len() > 1);
+        let rivals = BTreeSet::from_iter(copies.flatten().flatten().map(|span| span.pack));
+        let unsound = self.unsound_packs(&rivals)?;
         let place = |blob: Blob| {
-            let is_suspect =
-                |spans: &&Placement| spans.iter().any(|s| noted.contains(&s.pack.digest));
-            Some((blob, index.placements(blob).min_by_key(is_suspect)?))
+            let doubt = |spans: &&Placement| {
+                let is_unsound = spans.iter().any(|s| unsound.contains(&s.pack));
+                (
+                    is_unsound,
+                    spans.iter().any(|s| noted.contains(&s.pack.digest)),
+                )
+            };
+            Some((blob, index.placements(blob).min_by_key(doubt)?))
         };
 
         pinned.extend(Pins::names(self.bucket(), forgotten)?);
@@ -63,8 +78,11 @@ impl Shared<'_> {
             }
         }
 
-        let kept = worth_keeping(&live, limits.max_size);
+        let mut kept = worth_keeping(&live, limits.max_size);
         let spans = live.values().copied().flatten();
+        // Damage that was copied to a new pack would match that pack's name, and pass `verify`.
+        let sources = BTreeSet::from_iter(spans.clone().map(|span| span.pack));
+        kept.extend(self.unsound_packs(&(&sources - &kept))?);
         let moved: u64 = (spans.filter(|span| !kept.contains(&span.pack)))
             .map(|span| u64::from(span.stored))
             .sum();

@@ -230,6 +230,59 @@ fn a_push_or_collection_killed_after_any_write_leaves_only_whole_results() {
     }
 }
 
+fn flip_first_byte(path: &Path) {
+    let mut bytes = fs::read(path).unwrap();
+    bytes[0] ^= 0xff;
+    fs::write(path, bytes).unwrap();
+}
+
+#[test]
+fn a_collection_keeps_the_repair_that_another_machine_pushed() {
+    // Which of two packs comes first goes by their digests.
+    for seed in (0..80).step_by(10) {
+        let dir = tempdir().unwrap();
+        let (bucket, mender) = (folder(dir.path()), Machine::new());
+        let all = [seed, seed + 2, seed + 4].map(|seed| content(seed, 9000));
+        Machine::new().push(&bucket, "a", &all[..2]).unwrap();
+        flip_first_byte(&files(dir.path(), "packs")[0]);
+        assert_eq!(mender.pull(&bucket, "a"), Some(false));
+        mender.push(&bucket, "b", &all).unwrap();
+
+        collect(&bucket, EVERYTHING, &["a", "b"]).unwrap();
+        assert_eq!(pull(&bucket, "a"), Some(true), "{seed}");
+        assert_eq!(files(dir.path(), "packs").len(), 1);
+    }
+}
+
+#[test]
+fn a_collection_hides_no_damage_in_a_new_pack() {
+    let dir = tempdir().unwrap();
+    let (bucket, machine) = (folder(dir.path()), Machine::new());
+    let mut all = [0, 2, 4].map(|seed| content(seed, 9000));
+    all.sort_by_key(|bytes| Blob::of(bytes));
+    machine.push(&bucket, "old", &all).unwrap();
+    machine.push(&bucket, "new", &all[..1]).unwrap();
+    flip_first_byte(&files(dir.path(), "packs")[0]);
+
+    collect(&bucket, EVERYTHING, &["new"]).unwrap();
+    assert_eq!(pull(&bucket, "new"), Some(false));
+    let verified = Machine::new().at(&bucket).verify(&trust(1)).unwrap();
+    assert_ne!(verified.damaged, [""; 0]);
+}
+
+#[test]
+fn a_collection_removes_nothing_while_an_index_is_damaged() {
+    let dir = tempdir().unwrap();
+    let (bucket, machine) = (folder(dir.path()), Machine::new());
+    machine.push(&bucket, "a", &contents(0..2)).unwrap();
+    let index = &files(dir.path(), "index")[0];
+    flip_first_byte(index);
+    let refused = collect(&bucket, EVERYTHING, &["a"]).unwrap_err();
+    assert!(refused.to_string().contains("cache push"), "{refused}");
+    flip_first_byte(index);
+    assert_eq!(pull(&bucket, "a"), Some(true));
+}
+
 #[test]
 fn a_collection_goes_by_pins_age_and_size() {
     let dir = tempdir().unwrap();

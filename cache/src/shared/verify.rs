@@ -1,5 +1,7 @@
 //! Reads all of a cache, and says what is wrong with it.
 
+use std::collections::BTreeSet;
+
 use anyhow::Result;
 use kbuild_store::{Blob, Unit};
 use serde::Serialize;
@@ -20,22 +22,14 @@ impl Shared<'_> {
         // In the opposite order to a push, so that one under way looks whole.
         let keys = self.result_keys()?;
         let mut catalog = self.catalog()?;
-        let packs = Vec::from_iter(catalog.index.packs());
+        let packs = catalog.index.packs();
         let mut verified = Verified {
             checked: keys.len() + catalog.sources.len() + packs.len(),
             checked_bytes: packs.iter().map(|pack| pack.size).sum(),
             damaged: catalog.damaged.clone(),
             untrusted: Vec::new(),
         };
-        let progress = self.graph.progress();
-        let task = progress.task("Reading packs", verified.checked_bytes, Unit::Bytes);
-        let bad = transfer(&packs, |pack| {
-            let found = self.bucket.get(&pack::key(pack.digest), stored::LIMIT)?;
-            task.advance(pack.size);
-            let is_sound = found.is_some_and(|found| Blob::of(&found.bytes) == *pack);
-            Ok((!is_sound).then_some(*pack))
-        })?;
-        let bad: Vec<_> = bad.into_iter().flatten().collect();
+        let bad = self.unsound_packs(&packs)?;
         let before = catalog.index.clone();
         catalog.index.keep_packs(|pack| !bad.contains(&pack));
         // A pack whose objects have been pushed again only waits for a collection.
@@ -43,7 +37,6 @@ impl Shared<'_> {
         let lost = lost.filter(|(object, _)| !catalog.index.objects.contains_key(object));
         let missed: Vec<_> = lost.flat_map(|(_, all)| all).flatten().collect();
         for pack in bad {
-            self.note_damage(pack.digest)?;
             if missed.iter().any(|span| span.pack == pack) {
                 verified.damaged.push(pack::key(pack.digest));
             }
@@ -63,5 +56,23 @@ impl Shared<'_> {
             }
         }
         Ok(verified)
+    }
+
+    /// Reads `packs` whole, and notes those that are damaged or gone.
+    pub(super) fn unsound_packs(&self, packs: &BTreeSet<Blob>) -> Result<BTreeSet<Blob>> {
+        if packs.is_empty() {
+            return Ok(BTreeSet::new());
+        }
+        let size = packs.iter().map(|pack| pack.size).sum();
+        let task = (self.graph.progress()).task("Reading packs", size, Unit::Bytes);
+        let unsound = transfer(&Vec::from_iter(packs), |&&pack| {
+            let found = self.bucket.get(&pack::key(pack.digest), stored::LIMIT)?;
+            task.advance(pack.size);
+            if found.is_some_and(|found| Blob::of(&found.bytes) == pack) {
+                return Ok(None);
+            }
+            self.note_damage(pack.digest).map(|()| Some(pack))
+        })?;
+        Ok(unsound.into_iter().flatten().collect())
     }
 }
