@@ -136,10 +136,15 @@ impl Shelf {
         let mut wanted = named_releases(pointer);
         wanted.retain(|one| !pointer.earlier.contains(one));
         wanted.extend(pointer.earlier.last());
-        wanted.extend(held.into_iter().take(MOST_OTHER_RELEASES));
-        for digest in wanted {
-            if let Some(release) = self.release(&digest)? {
-                found.releases.insert(digest, self.stored(release, depth)?);
+        let held = held.into_iter().take(MOST_OTHER_RELEASES).collect();
+        for digest in wanted.union(&held) {
+            match self.object(digest)?.as_deref().map(Release::parse) {
+                Some(Ok(release)) => {
+                    found.releases.insert(*digest, self.stored(release, depth)?);
+                }
+                Some(Err(error)) if wanted.contains(digest) => return Err(error),
+                // A node may name any object, and must not keep its pool from being changed.
+                Some(Err(_)) | None => {}
             }
         }
         Ok(())
@@ -220,5 +225,46 @@ impl Shelf {
         let mut statuses = self.list_statuses()?;
         statuses.retain(|(name, listed)| is_gone(name, self.is_old(listed.modified)));
         map_in_order(&statuses, |(_, listed)| self.bucket.delete(&listed.key)).map(drop)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use kbuild_cache::bucket::{self, Location, Options};
+
+    use super::*;
+    use crate::pull::moves::tests::{empty, key};
+
+    /// Reads a pool whose one node has written `status`, as `edit` leaves it.
+    fn read(edit: impl FnOnce(&Shelf, &mut NodeStatus)) -> Result<PoolSurvey> {
+        let folder = tempfile::tempdir()?;
+        let location = Location::Folder(folder.path().into());
+        let shelf = Shelf {
+            bucket: bucket::open(&location, &Options::from_environment())?,
+            layout: Layout::new("demo", "web"),
+            interval: Duration::from_secs(2),
+        };
+        let mut status = NodeStatus {
+            cluster: "demo".into(),
+            pool: "web".into(),
+            name: "a".into(),
+            ..NodeStatus::default()
+        };
+        edit(&shelf, &mut status);
+        (shelf.bucket).put(&shelf.layout.status("a"), status.sign(&key())?)?;
+        let mut found = PoolSurvey {
+            pointer: Some(empty()),
+            ..PoolSurvey::default()
+        };
+        shelf.read_statuses(Some(key().public()), &mut found)?;
+        shelf.read_releases(Depth::Contents, &mut found)?;
+        Ok(found)
+    }
+
+    #[test]
+    fn a_node_that_names_a_layer_as_its_release_leaves_the_pool_readable() {
+        let found = read(|shelf, status| status.release = shelf.upload(b"a layer".into()).ok());
+        let found = found.unwrap();
+        assert_eq!((found.nodes.len(), found.releases.len()), (1, 0));
     }
 }
