@@ -33,6 +33,7 @@ pub struct Supply<'a> {
     trust: &'a Trust,
     /// For messages.
     name: String,
+    remedy: &'static str,
     link: Mutex<Link>,
     /// The cluster whose last push explains a miss. That costs requests, so it is asked for.
     explained_by: Option<&'a str>,
@@ -49,6 +50,7 @@ impl<'a> Supply<'a> {
             graph,
             trust,
             name: (location.as_ref()).map_or_else(String::new, |at| format!("the cache at {at}")),
+            remedy: "`kbuild cache push` from here mends that",
             link: location.map_or(Link::None, Link::Unopened).into(),
             explained_by,
         }
@@ -57,6 +59,7 @@ impl<'a> Supply<'a> {
     pub fn of_bundle(graph: &'a Graph, trust: &'a Trust, bundle: Arc<dyn Bucket>) -> Self {
         Self {
             name: "the bundle".into(),
+            remedy: "another copy may be whole",
             link: Link::Open(bundle, None).into(),
             ..Self::new(graph, trust, None, None)
         }
@@ -171,10 +174,10 @@ impl<'a> Supply<'a> {
         let absent = self.ask_catalog(|shared, catalog| shared.fetch(catalog, label, objects))?;
         if let Some(count @ 1..) = absent.map(|absent| absent.len()) {
             self.warn(&format!(
-                "{} has {count} of {} objects missing or damaged; going on without them \
-                 (`kbuild cache push` from here mends that)",
+                "{} has {count} of {} objects missing or damaged; going on without them ({})",
                 self.name,
-                objects.len()
+                objects.len(),
+                self.remedy
             ));
         }
         Ok(())

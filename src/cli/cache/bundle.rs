@@ -8,7 +8,7 @@ use anyhow::{Context as _, Result, ensure};
 use indicatif::HumanBytes;
 use kbuild_cache::bucket::{Bucket, Location};
 use kbuild_cache::bundle::{self, Bundle};
-use kbuild_cache::shared::Shared;
+use kbuild_cache::shared::{Damaged, Shared};
 use kbuild_store::{Digest, atomic};
 use serde_json::json;
 
@@ -120,9 +120,18 @@ fn import_from(
     }
     let mut images = 0;
     for key in shared.result_keys()? {
-        let has_record = supply.step(&format!("image {}", key.short()), key, Want::Objects)?;
-        let record = graph.record(key).filter(|_| has_record);
-        images += usize::from(record.is_some_and(|r| r.blobs().all(|b| graph.store().contains(b))));
+        if let Err(error) = shared.result(key) {
+            return Err(if error.is::<Damaged>() {
+                error.context(damaged)
+            } else {
+                error
+            });
+        }
+        if supply.step(&format!("image {}", key.short()), key, Want::Objects)? {
+            let record = graph.record(key).context(damaged)?;
+            ensure!(record.blobs().all(|b| graph.store().contains(b)), damaged);
+            images += 1;
+        }
     }
     if let Some(project) = project {
         place_lock(context, &project.dir.join(lock::FILE_NAME), &text)?;
