@@ -40,11 +40,27 @@ fn a_bundle_builds_the_same_ids_with_no_network() {
     site.project.write("cut.tar", &bytes[..middle]);
     bytes[middle] ^= 1;
     site.project.write("flipped.tar", bytes);
+    // The inputs are whole in these two, and only the image is not.
+    let whole = fs::read(builder.project.path("whole.tar")).unwrap();
+    let entries = shell(&builder.project, "tar tf whole.tar").ok().text();
+    for (name, folder) in [("result.tar", "results/"), ("disk.tar", "packs/")] {
+        let is_of_image = |entry: &&str| entry.starts_with(folder) && !listed.contains(entry);
+        let entry = entries.lines().find(is_of_image).unwrap().as_bytes();
+        let mut headers = whole.chunks(512);
+        let header = headers.position(|block| block.starts_with(entry)).unwrap();
+        let mut bytes = whole.clone();
+        bytes[(header + 1) * 512 + 100] ^= 0xff;
+        site.project.write(name, bytes);
+    }
     for (name, cause) in [
+        ("result.tar", "copy it again"),
+        ("disk.tar", "copy it again"),
         ("cut.tar", "cut short"),
         ("flipped.tar", "damaged"),
         ("kbuild.toml", "not a bundle"),
     ] {
+        // What an earlier import left would not be read again.
+        let _ = fs::remove_dir_all(site.project.outside("store"));
         (site.kbuild(&format!("cache import {name}")).exits(1)).says(&[name, cause]);
     }
 }
