@@ -35,13 +35,14 @@ pub struct Session {
 }
 
 type Connect = fn(&Remote, &Options) -> Result<Session>;
+type Connected = Result<Arc<Session>, Unavailable>;
 
 pub struct Cloud {
     remote: Remote,
     options: Options,
     connect: Connect,
     /// The last attempt to connect, and when it ended.
-    session: Mutex<Option<(Result<Arc<Session>, Unavailable>, Instant)>>,
+    session: Mutex<Option<(Connected, Instant)>>,
 }
 
 impl Cloud {

@@ -14,9 +14,12 @@ use super::{Pins, Shared, pack, stored, transfer};
 /// Unless a size must be met, a pack is rewritten only once less than this much of it is of use.
 const LEAST_USE: f64 = 0.75;
 
+/// A key of the cache, with its size.
+type Entry = (String, u64);
+
 /// A result, or all the inputs that are pinned.
 struct Holder {
-    key: Option<(String, u64)>,
+    key: Option<Entry>,
     pushed: SystemTime,
     is_pinned: bool,
     objects: Vec<Blob>,
@@ -119,12 +122,12 @@ impl Shared<'_> {
         Ok(swept)
     }
 
-    /// And the results that are damaged, with their sizes.
+    /// And the results that are damaged.
     fn holders(
         &self,
         index: &Index,
         pinned: &BTreeSet<String>,
-    ) -> Result<(Vec<Holder>, Vec<(String, u64)>)> {
+    ) -> Result<(Vec<Holder>, Vec<Entry>)> {
         let inputs = |names: &mut dyn Iterator<Item = &String>| -> Vec<Blob> {
             let blobs = names.filter_map(|name| index.inputs.get(name)).flatten();
             blobs.copied().collect()

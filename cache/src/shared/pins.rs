@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
 use serde::{Deserialize, Serialize};
 
 use super::stored;
@@ -63,9 +63,10 @@ impl Pins {
 
     /// All that any cluster has pinned, but for the clusters in `forgotten`.
     pub fn names(bucket: &dyn Bucket, forgotten: &[String]) -> Result<BTreeSet<String>> {
-        let mut names = BTreeSet::new();
+        let (mut names, mut clusters) = (BTreeSet::new(), BTreeSet::new());
         for listed in bucket.list("pins")? {
             let cluster = listed.key.split('/').nth(1).unwrap_or_default();
+            clusters.insert(cluster.to_owned());
             if !forgotten.iter().any(|name| name == cluster) {
                 let pins = Self::at(bucket, &listed.key).with_context(|| {
                     format!(
@@ -75,6 +76,10 @@ impl Pins {
                 })?;
                 names.extend(pins.into_names());
             }
+        }
+        if let Some(unknown) = forgotten.iter().find(|name| !clusters.contains(*name)) {
+            let known = Vec::from_iter(clusters).join(", ");
+            bail!("cluster {unknown} has no pins to forget; those that have are: [{known}]");
         }
         Ok(names)
     }

@@ -50,6 +50,12 @@ impl Plan {
             };
             let pool = judge.pool(selection.holds_pool(goal.name))?;
             let is_refused = pool.error.is_some();
+            if found.nodes.is_empty() && !found.silent.is_empty() && judge.wanted.is_none() {
+                self.warnings.push(format!(
+                    "every node of pool {} is silent, so its new config gets no canary",
+                    goal.name
+                ));
+            }
             self.pools.push(pool);
             if is_refused {
                 continue;

@@ -21,8 +21,11 @@ impl Survey {
             };
             // Believed, a status under another machine's name could have that machine drained.
             let is_borrowed = |name: &Name| {
-                let home = self.node(name).and_then(NodeState::pulling_pool);
-                listed.contains(name) || home.is_some_and(|home| home != pool.name.as_str())
+                let is_foreign = |node: &NodeState| match node.pulling_pool() {
+                    Some(home) => home != pool.name.as_str(),
+                    None => pool.has_nodes(),
+                };
+                listed.contains(name) || self.node(name).is_some_and(is_foreign)
             };
             found.silent.retain(|name| !is_borrowed(name));
             for (name, _) in found.nodes.extract_if(.., |name, _| is_borrowed(name)) {

@@ -132,3 +132,28 @@ fn the_api_tells_a_node_that_is_gone_from_one_that_is_mute_or_an_impostor() {
         "{warnings}"
     );
 }
+
+#[test]
+fn a_status_cannot_get_a_node_drained_that_joined_some_other_way() {
+    let old = world();
+    let mut found = survey(&old, &["foreign"]);
+    if let Nodes::Listed(nodes) = &mut found.nodes {
+        nodes.values_mut().for_each(|node| node.labels.clear());
+    }
+    assert!(plan(&old.edited("'one'", "'two'"), found).hosts.is_empty());
+}
+
+#[test]
+fn a_pool_whose_nodes_are_all_silent_is_told_that_it_has_no_canary() {
+    let old = world();
+    let mut found = survey(&old, &[]);
+    let pool = found.pools.values_mut().flatten().next().unwrap();
+    pool.silent.insert("a".parse().unwrap());
+    let warns = |world: &World| {
+        plan(world, found.clone())
+            .warnings
+            .join("")
+            .contains("canary")
+    };
+    assert!(warns(&old.edited("110", "200")) && !warns(&old));
+}

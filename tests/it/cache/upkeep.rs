@@ -42,6 +42,7 @@ fn gc_leaves_the_present_image_the_one_before_and_the_lock() {
         builder.project.outside(&listing).exists()
     };
     assert!(in_store(&ids[1]) && !in_store(&ids[0]));
+    (builder.kbuild("cache gc --forget shpo").exits(1)).says(&["shpo", "[shop]"]);
     assert_eq!(gc("--max-age 0s --forget shop").json()["kept_bytes"], 0);
 }
 
