@@ -43,7 +43,7 @@ pub struct Seat<'a> {
 pub type Seating<'a> = (Vec<Group>, Vec<Seat<'a>>);
 
 pub enum Reach<'a> {
-    Pushed(Target<'a>),
+    Pushed(Box<Target<'a>>),
     Pulled(PulledTarget<'a>),
 }
 
@@ -152,13 +152,13 @@ impl Fleet<'_> {
                 };
                 let target = chosen.zip(status).map(|(&(goal, plan), status)| {
                     member.work = Some(work(errand, goal, plan, &member, survey));
-                    Reach::Pushed(Target {
+                    Reach::Pushed(Box::new(Target {
                         goal,
                         plan,
                         status,
                         member,
                         applied: OnceLock::new(),
-                    })
+                    }))
                 });
                 seats.push(Seat {
                     pool,
