@@ -39,8 +39,16 @@ measure_mkosi() {
   check_disk image.raw
 }
 
-# Fills mkosi's incremental cache, once for all rows.
+# Fills mkosi's incremental cache, once for all rows, and keeps the initrd that it made.
 warm_mkosi() {
-  [ -e "$WORK/mkosi-is-warm" ] || measure_mkosi warming --incremental=yes
-  touch "$WORK/mkosi-is-warm"
+  [ ! -e "$WORK/mkosi.initrd" ] || return 0
+  measure_mkosi warming --incremental=yes
+  mcopy -i image.raw@@1M '::EFI/Linux/*.efi' uki.efi
+  objcopy -O binary --only-section=.initrd uki.efi "$WORK/mkosi.initrd"
+}
+
+# measure_warm_mkosi NAME [OPTION...]: `strict` fails rather than do without the cache. Unless it is
+# handed an initrd, mkosi packs one anew in each build.
+measure_warm_mkosi() {
+  measure_mkosi "$1" --incremental=strict --initrd="$WORK/mkosi.initrd" --kernel-modules-initrd=no "${@:2}"
 }
