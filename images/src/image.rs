@@ -95,6 +95,11 @@ impl Output for Image {
     }
 }
 
+/// What the store calls the disk of the image `id`.
+pub fn file_name(id: Digest) -> String {
+    format!("{id}.raw")
+}
+
 /// The objects that a request names by their SHA-256.
 pub struct Downloads<'a> {
     /// By package name.
@@ -104,10 +109,12 @@ pub struct Downloads<'a> {
 }
 
 /// Builds the image, or finds it in the store. `fetch` is called only in the first case: it brings
-/// the request's objects into the store.
+/// the request's objects into the store. With `wants_file`, a new image's [`file_name`] is made too,
+/// which costs less then than afterwards.
 pub fn build<'a>(
     graph: &Graph,
     request: &Request,
+    wants_file: bool,
     fetch: impl FnOnce() -> Result<Downloads<'a>>,
 ) -> Result<Built<Image>> {
     let built = graph.run(IMAGE, &request.inputs(), || {
@@ -128,7 +135,7 @@ pub fn build<'a>(
         let _task = graph.progress().task(&label, 0, Unit::Items);
         let installed = install::install(graph, &packages, &request.setup)?;
         drop(packages);
-        assemble(graph, request, installed, versions)
+        assemble(graph, request, installed, versions, wants_file)
     })?;
     listing::register(graph.store(), built.value.id, built.value.listing)?;
     Ok(built)
@@ -139,6 +146,7 @@ fn assemble(
     request: &Request,
     installed: Installed,
     packages: BTreeMap<String, String>,
+    wants_file: bool,
 ) -> Result<Image> {
     let Installed {
         mut tree,
@@ -178,14 +186,23 @@ fn assemble(
             disk_size: request.disk_size,
         },
     )?;
-    let listing = Listing {
-        packages,
-        settings: settings(request, initrd),
-        files: Listing::files_of(&tree),
-    };
+    let (id, listing) = rayon::join(
+        || match wants_file {
+            true => disk.make_file(store, file_name),
+            false => disk.open(store)?.content_id(),
+        },
+        || {
+            let listing = Listing {
+                packages,
+                settings: settings(request, initrd),
+                files: Listing::files_of(&tree),
+            };
+            listing.put(store)
+        },
+    );
     Ok(Image {
-        listing: listing.put(store)?,
-        id: disk.open(store)?.content_id()?,
+        listing: listing?,
+        id: id?,
         disk,
         root: root.data,
         root_hash,

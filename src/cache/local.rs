@@ -5,7 +5,7 @@ use std::os::unix::fs::FileExt;
 
 use anyhow::Result;
 use kbuild_cache::shared::Verified;
-use kbuild_images::image::{IMAGE, Image};
+use kbuild_images::image::{IMAGE, Image, file_name};
 use kbuild_store::{Digest, Error, Graph, Keep, Record, Store, Unit};
 use rayon::prelude::*;
 
@@ -49,7 +49,7 @@ pub fn verify(graph: &Graph) -> Result<Verified> {
     });
     verified.damaged = damaged.collect::<Result<_, _>>()?;
     for (_, image) in images(store)? {
-        let name = format!("{}.raw", image.id);
+        let name = file_name(image.id);
         let Some(path) = store.find_file(&name, image.disk.size()) else {
             continue;
         };

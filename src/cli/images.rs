@@ -188,7 +188,7 @@ impl Builder<'_> {
         {
             return Ok((key, built));
         }
-        let built = image::build(graph, &request, || {
+        let built = image::build(graph, &request, want == Want::File, || {
             supply.inputs(&lock.inputs_of(&image.name, !request.programs.is_empty())?)?;
             lock::fetch_agent(graph, dir, cluster, lock, image.arch)?;
             let packages: Vec<_> = lock.packages(&image.name)?.iter().collect();
@@ -210,7 +210,7 @@ impl Builder<'_> {
 }
 
 fn disk_file(graph: &Graph, image: &Image, built: &Disk) -> Result<PathBuf> {
-    let (store, name) = (graph.store(), format!("{}.raw", built.id));
+    let (store, name) = (graph.store(), image::file_name(built.id));
     if let Some(path) = store.find_file(&name, built.disk.size()) {
         return Ok(path);
     }

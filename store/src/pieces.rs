@@ -94,8 +94,24 @@ impl Pieces {
     pub fn open<'a>(&'a self, store: &'a Store) -> Result<PiecesReader<'a>, Error> {
         self.objects()
             .into_par_iter()
-            .try_for_each(|object| store.open_object(object).map(drop))?;
+            .try_for_each(|object| store.verify(object))?;
         Ok(PiecesReader { file: self, store })
+    }
+
+    /// Gives the [`PiecesReader::content_id`], and makes the whole file that `name` calls by it.
+    /// A file takes one writer at a time, so the other cores verify and hash meanwhile.
+    pub fn make_file(&self, store: &Store, name: fn(Digest) -> String) -> Result<Digest, Error> {
+        let (unverified, staged) = (PiecesReader { file: self, store }, store.stage()?);
+        let (written, id) = rayon::join(
+            || unverified.write_to(staged.as_file(), store.root()),
+            || self.open(store)?.content_id(),
+        );
+        let id = id?;
+        written?;
+        if store.find_file(&name(id), self.size).is_none() {
+            store.seal(staged, &name(id))?;
+        }
+        Ok(id)
     }
 }
 

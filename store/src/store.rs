@@ -12,11 +12,12 @@
 //! is synced: what a power cut damages is found on reading, and built again. Each run holds a
 //! shared lock on the directory, which a sweep waits for.
 
+use std::collections::HashMap;
 use std::fs::{self, File, FileTimes, Permissions};
 use std::io::{self, BufWriter, Read, Seek, Write};
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
-use std::sync::OnceLock;
+use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
 use std::time::{Duration, SystemTime};
 
 use tempfile::NamedTempFile;
@@ -35,7 +36,12 @@ pub struct Store {
     root: PathBuf,
     in_use: File,
     scratch: OnceLock<Scratch>,
+    /// The objects that this run has streamed in, and their files as it left them.
+    own: Mutex<HashMap<Digest, Stamp>>,
 }
+
+/// A file's inode, size and time of last change.
+type Stamp = (u64, u64, i64, i64);
 
 struct Scratch {
     dir: tempfile::TempDir,
@@ -56,6 +62,7 @@ impl Store {
             in_use: open().map_err(Error::at(root))?,
             root: std::path::absolute(root).map_err(Error::at(root))?,
             scratch: OnceLock::new(),
+            own: Mutex::default(),
         };
         let marker = store.root.join("format");
         let found = match fs::read_to_string(&marker) {
@@ -129,6 +136,19 @@ impl Store {
         Ok(file)
     }
 
+    /// Like [`Self::open_object`], but does not read back what this very run has just hashed.
+    pub(crate) fn verify(&self, blob: Blob) -> Result<(), Error> {
+        let own = self.own().get(&blob.digest).copied();
+        if own.is_some() && own == stamp(&self.object_path(blob.digest)) {
+            return Ok(());
+        }
+        self.open_object(blob).map(drop)
+    }
+
+    fn own(&self) -> MutexGuard<'_, HashMap<Digest, Stamp>> {
+        self.own.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
     /// An object's file, for a caller that reads part of it and has that part's own hash to check.
     pub fn open_unverified(&self, blob: Blob) -> Result<File, Error> {
         let path = self.object_path(blob.digest);
@@ -178,9 +198,13 @@ impl Store {
         name: &str,
         fill: impl FnOnce(&File, &Path) -> Result<(), Error>,
     ) -> Result<PathBuf, Error> {
-        let path = self.file_path(name);
         let staged = self.stage()?;
-        fill(staged.as_file(), &path)?;
+        fill(staged.as_file(), &self.file_path(name))?;
+        self.seal(staged, name)
+    }
+
+    pub(crate) fn seal(&self, staged: NamedTempFile, name: &str) -> Result<PathBuf, Error> {
+        let path = self.file_path(name);
         staged
             .as_file()
             .set_modified(SystemTime::UNIX_EPOCH + SEALED_AT)
@@ -258,7 +282,7 @@ impl Store {
         Err(Error::Damaged(wanted.digest))
     }
 
-    fn stage(&self) -> Result<NamedTempFile, Error> {
+    pub(crate) fn stage(&self) -> Result<NamedTempFile, Error> {
         NamedTempFile::new_in(self.scratch()?).map_err(Error::at(&self.root))
     }
 
@@ -295,6 +319,11 @@ impl Store {
         lock.lock()?;
         Ok(Scratch { dir, _lock: lock })
     }
+}
+
+fn stamp(path: &Path) -> Option<Stamp> {
+    let meta = fs::metadata(path).ok()?;
+    Some((meta.ino(), meta.len(), meta.ctime(), meta.ctime_nsec()))
 }
 
 fn is_long_ago(time: io::Result<SystemTime>) -> bool {
@@ -351,6 +380,7 @@ impl ObjectWriter<'_> {
             .map_err(|error| Error::at(&self.store.root)(error.into_error()))?;
         let path = self.store.object_path(blob.digest);
         install(NamedTempFile::from_parts(file, self.path), &path)?;
+        (self.store.own()).extend(stamp(&path).map(|stamp| (blob.digest, stamp)));
         Ok(blob)
     }
 }

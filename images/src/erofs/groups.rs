@@ -6,14 +6,20 @@
 use std::cmp::Reverse;
 
 use anyhow::Result;
-use kbuild_store::{Blob, Store};
+use kbuild_store::{Blob, Digest, Graph, Output, Step};
 use rayon::prelude::*;
+use serde::{Deserialize, Serialize};
 
-use super::Region;
 use super::inode::{Inode, Layout, SLOT};
-use crate::content::ContentReader;
+use super::{Region, VERSION};
+use crate::content::{ContentReader, PACK_VERSION};
 use crate::tree::Kind;
 use crate::verity::{self, BLOCK, Hash};
+
+const GROUP: Step = Step {
+    kind: "erofs-group",
+    version: VERSION,
+};
 
 /// Smaller groups make a change cheaper, but each wastes half a block and is one more object.
 const MEAN_SIZE: usize = 64 << 10;
@@ -23,6 +29,16 @@ pub struct Groups {
     pub region: Region,
     /// Where in the region each inode lies. Zero for those that are elsewhere.
     pub offsets: Vec<u64>,
+}
+
+/// A group's blocks, and the verity hash of each.
+#[derive(Serialize, Deserialize)]
+struct Stored(Blob, Vec<Hash>);
+
+impl Output for Stored {
+    fn objects(&self) -> Vec<Blob> {
+        vec![self.0]
+    }
 }
 
 struct Member {
@@ -40,14 +56,14 @@ impl Member {
 }
 
 impl Groups {
-    pub fn write(store: &Store, inodes: &[Inode]) -> Result<Self> {
+    pub fn write(graph: &Graph, inodes: &[Inode]) -> Result<Self> {
         let mut groups = divide(inodes);
         let stored = (groups.par_iter_mut())
-            .map(|members| store_group(store, inodes, members))
+            .map(|members| store_group(graph, inodes, members))
             .collect::<Result<Vec<_>>>()?;
         let mut region = Region::default();
         let mut offsets = vec![0; inodes.len()];
-        for (members, (object, hashes)) in groups.iter().zip(stored) {
+        for (members, Stored(object, hashes)) in groups.iter().zip(stored) {
             for member in members {
                 offsets[member.inode] = region.pieces.size() + member.offset as u64;
             }
@@ -108,27 +124,45 @@ fn arrange(members: &mut [Member]) -> usize {
     used.len()
 }
 
-fn store_group(
-    store: &Store,
-    inodes: &[Inode],
-    members: &mut [Member],
-) -> Result<(Blob, Vec<Hash>)> {
-    let reader = ContentReader::new(store);
-    let mut bytes = vec![0; arrange(members) * BLOCK];
-    for member in members {
-        let inode = &inodes[member.inode];
+fn store_group(graph: &Graph, inodes: &[Inode], members: &mut [Member]) -> Result<Stored> {
+    let blocks = arrange(members);
+    let heads = members.iter().map(|member| {
         let layout = match member.size {
             0 => Layout::Plain { start: 0 },
             _ => Layout::Inline { start: 0 },
         };
-        let (head, data) =
-            bytes[member.offset..][..member.head + member.size].split_at_mut(member.head);
-        head.copy_from_slice(&inode.encode(member.size as u64, layout));
-        match &inode.node.kind {
-            Kind::File(content) => data.copy_from_slice(&reader.read(content)?),
-            Kind::Symlink(target) => data.copy_from_slice(target.as_bytes()),
+        inodes[member.inode].encode(member.size as u64, layout)
+    });
+    let heads: Vec<_> = heads.collect();
+    let kinds = members.iter().map(|member| &inodes[member.inode].node.kind);
+
+    // A head holds its own length and its data's, and the arrangement follows from those.
+    let mut described = Vec::new();
+    for (head, kind) in heads.iter().zip(kinds.clone()) {
+        described.extend(head);
+        match kind {
+            Kind::File(content) => described.extend(content.digest().as_bytes()),
+            Kind::Symlink(target) => described.extend(target.as_bytes()),
             Kind::Directory => unreachable!("a directory holds addresses"),
         }
     }
-    Ok((store.put(&bytes)?, verity::hash_blocks(&bytes).collect()))
+    let work = || {
+        let reader = ContentReader::new(graph.store());
+        let mut bytes = vec![0; blocks * BLOCK];
+        for ((member, head), kind) in members.iter().zip(&heads).zip(kinds) {
+            let (start, data) =
+                bytes[member.offset..][..member.head + member.size].split_at_mut(member.head);
+            start.copy_from_slice(head);
+            match kind {
+                Kind::File(content) => data.copy_from_slice(&reader.read(content)?),
+                Kind::Symlink(target) => data.copy_from_slice(target.as_bytes()),
+                Kind::Directory => {}
+            }
+        }
+        let hashes = verity::hash_blocks(&bytes).collect();
+        Ok(Stored(graph.store().put(&bytes)?, hashes))
+    };
+    Ok(graph
+        .run(GROUP, &(PACK_VERSION, Digest::of(&described)), work)?
+        .value)
 }

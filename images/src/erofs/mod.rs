@@ -58,7 +58,7 @@ pub fn write(graph: &Graph, tree: &Tree) -> Result<FileSystem> {
     let inodes = Inode::list(tree)?;
     let (packs, groups) = rayon::join(
         || Packs::load(graph, &inodes),
-        || Groups::write(store, &inodes),
+        || Groups::write(graph, &inodes),
     );
     let (packs, groups) = (packs?, groups?);
     let data = Data::lay_out(&packs)?;
