@@ -1,5 +1,6 @@
 //! Gets package indexes, and the signatures that vouch for them.
 
+use std::cell::RefCell;
 use std::collections::BTreeMap;
 use std::io::{BufReader, Read};
 use std::rc::Rc;
@@ -8,7 +9,7 @@ use std::time::SystemTime;
 use anyhow::{Context, Result, bail, ensure};
 use kbuild_images::Arch;
 use kbuild_images::deb::decoder;
-use kbuild_images::debian::{Keyring, Release, Standing, Timestamp, parse_index};
+use kbuild_images::debian::{Keyring, Release, Standing, Timestamp, parse_index, trim_index};
 use kbuild_store::download::{Address, Downloader, Unavailable, Wanted};
 use kbuild_store::{Blob, Graph, Step};
 use serde::Deserialize;
@@ -26,7 +27,7 @@ const MAX_KEYRING_PACKAGE_BYTES: u64 = 16 << 20;
 const MAX_INDEX_BYTES: u64 = 512 << 20;
 const DECOMPRESS: Step = Step {
     kind: "package-index",
-    version: 1,
+    version: 2,
 };
 
 #[derive(Deserialize)]
@@ -47,7 +48,7 @@ pub struct Index {
     pub origin: Origin,
     pub date: Option<Timestamp>,
     pub standing: Standing,
-    pub text: String,
+    pub text: Rc<String>,
 }
 
 /// One suite at one address.
@@ -86,6 +87,7 @@ pub struct Loader<'a> {
     now: Timestamp,
     /// By the name of a base or of a repository; only the former has a colon.
     loaded: BTreeMap<(String, Arch), Vec<Rc<Index>>>,
+    texts: RefCell<BTreeMap<Blob, Rc<String>>>,
 }
 
 impl<'a> Loader<'a> {
@@ -97,6 +99,7 @@ impl<'a> Loader<'a> {
             cluster,
             now: Timestamp(since_1970.as_secs() as i64),
             loaded: BTreeMap::new(),
+            texts: RefCell::default(),
         }
     }
 
@@ -233,10 +236,6 @@ impl<'a> Loader<'a> {
             folders.extend(found);
         }
         let read = |folder: &String| {
-            let bytes = self
-                .graph
-                .store()
-                .read(self.index_file(place, release, folder)?)?;
             Ok(Index {
                 origin: place.origin.clone(),
                 date: release.date,
@@ -244,9 +243,7 @@ impl<'a> Loader<'a> {
                     true => Standing::NotAutomatic,
                     false => Standing::Normal,
                 },
-                // Old descriptions may be in Latin-1.
-                text: String::from_utf8(bytes)
-                    .unwrap_or_else(|bad| String::from_utf8_lossy(bad.as_bytes()).into_owned()),
+                text: self.text(self.index_file(place, release, folder)?)?,
             })
         };
         folders.iter().map(read).collect()
@@ -287,20 +284,26 @@ impl<'a> Loader<'a> {
     fn decompress(&self, wanted: &Wanted, form: &str) -> Result<Blob> {
         let (store, name) = (self.graph.store(), &wanted.name);
         let packed = store.open_object(self.downloader.fetch(wanted)?)?;
-        let mut source = decoder(form, BufReader::new(packed))?;
-        let mut text = store.writer()?;
-        let mut buffer = vec![0; 1 << 20];
-        loop {
-            let count = source.read(&mut buffer);
-            match count.with_context(|| format!("cannot decompress {name}"))? {
-                0 => return Ok(text.finish()?),
-                count => text.append(&buffer[..count])?,
-            }
-            ensure!(
-                text.position() <= MAX_INDEX_BYTES,
-                "{name} is larger than 512 MiB"
-            );
+        let source = decoder(form, BufReader::new(packed))?.take(MAX_INDEX_BYTES + 1);
+        let (mut source, mut text) = (BufReader::with_capacity(1 << 20, source), store.writer()?);
+        trim_index(&mut source, |line| Ok(text.append(line)?))
+            .with_context(|| format!("cannot decompress {name}"))?;
+        ensure!(
+            source.get_ref().limit() > 0,
+            "{name} is larger than 512 MiB"
+        );
+        Ok(text.finish()?)
+    }
+
+    /// The first suite's is wanted twice: for its keys, and once they have vouched for it.
+    fn text(&self, blob: Blob) -> Result<Rc<String>> {
+        if let Some(text) = self.texts.borrow().get(&blob) {
+            return Ok(text.clone());
         }
+        let text = String::from_utf8(self.graph.store().read(blob)?)
+            .unwrap_or_else(|bad| String::from_utf8_lossy(bad.as_bytes()).into_owned());
+        let mut texts = self.texts.borrow_mut();
+        Ok(texts.entry(blob).or_insert(text.into()).clone())
     }
 }
 

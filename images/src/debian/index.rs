@@ -1,6 +1,8 @@
 //! A `Packages` index. Debian's has 70,000 stanzas of which an image uses a few hundred, so fields
 //! are borrowed as text and parsed only for the packages that come into question.
 
+use std::io::BufRead;
+
 use anyhow::{Context, Result, ensure};
 use kbuild_store::download::Checksum;
 
@@ -32,32 +34,37 @@ impl<'a> Package<'a> {
         let mut package = Self::default();
         let mut essential = "";
         for &(name, value) in &stanza.fields {
-            let mut folded = [0; 12];
-            let Some(folded) = folded.get_mut(..name.len()) else {
-                continue;
-            };
-            folded.copy_from_slice(name.as_bytes());
-            folded.make_ascii_lowercase();
-            *match &*folded {
-                b"package" => &mut package.name,
-                b"version" => &mut package.version,
-                b"architecture" => &mut package.arch,
-                b"essential" => &mut essential,
-                b"priority" => &mut package.priority,
-                b"multi-arch" => &mut package.multi_arch,
-                b"provides" => &mut package.provides,
-                b"pre-depends" => &mut package.pre_depends,
-                b"depends" => &mut package.depends,
-                b"conflicts" => &mut package.conflicts,
-                b"breaks" => &mut package.breaks,
-                b"filename" => &mut package.filename,
-                b"size" => &mut package.size,
-                b"sha256" => &mut package.sha256,
-                _ => continue,
-            } = value;
+            if let Some(field) = package.field(&mut essential, name.as_bytes()) {
+                *field = value;
+            }
         }
         package.essential = essential.eq_ignore_ascii_case("yes");
         package
+    }
+
+    /// Where the field `name` goes, if it is one that is read.
+    fn field<'s>(&'s mut self, essential: &'s mut &'a str, name: &[u8]) -> Option<&'s mut &'a str> {
+        let mut folded = [0; 12];
+        let folded = folded.get_mut(..name.len())?;
+        folded.copy_from_slice(name);
+        folded.make_ascii_lowercase();
+        Some(match &*folded {
+            b"package" => &mut self.name,
+            b"version" => &mut self.version,
+            b"architecture" => &mut self.arch,
+            b"essential" => essential,
+            b"priority" => &mut self.priority,
+            b"multi-arch" => &mut self.multi_arch,
+            b"provides" => &mut self.provides,
+            b"pre-depends" => &mut self.pre_depends,
+            b"depends" => &mut self.depends,
+            b"conflicts" => &mut self.conflicts,
+            b"breaks" => &mut self.breaks,
+            b"filename" => &mut self.filename,
+            b"size" => &mut self.size,
+            b"sha256" => &mut self.sha256,
+            _ => return None,
+        })
     }
 
     /// What its file must be. Fails unless the stanza says where that is, inside the repository.
@@ -88,9 +95,46 @@ pub fn parse_index(text: &str, arch: Arch) -> impl Iterator<Item = Package<'_>> 
         .filter(move |package| package.arch == arch.name() || package.arch == "all")
 }
 
+/// Passes on the lines that [`parse_index`] reads, which are two fifths of Debian's index.
+pub fn trim_index(
+    mut source: impl BufRead,
+    mut emit: impl FnMut(&[u8]) -> Result<()>,
+) -> Result<()> {
+    let (mut line, mut is_read) = (Vec::new(), false);
+    while source.read_until(b'\n', &mut line)? > 0 {
+        let is_blank = line.trim_ascii().is_empty();
+        if !is_blank && !matches!(line[0], b' ' | b'\t' | b'#') {
+            let name = line.split(|&byte| byte == b':').next().unwrap_or_default();
+            is_read = Package::default().field(&mut "", name).is_some();
+        }
+        if is_read || is_blank {
+            emit(&line)?;
+        }
+        line.clear();
+    }
+    Ok(())
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_trimmed_index_reads_as_the_whole_does() {
+        let whole = "Package: a\r\nDescription: x\r\n Depends: y\r\nDEPENDS: b,\r\n c\r\n\
+                     Architecture: all\r\nTag: z\r\n \r\nPackage: b\nEssential: yes\nArchitecture: amd64";
+        let mut trimmed = Vec::new();
+        let keep = |line: &[u8]| {
+            trimmed.extend_from_slice(line);
+            Ok(())
+        };
+        trim_index(whole.as_bytes(), keep).unwrap();
+        let trimmed = String::from_utf8(trimmed).unwrap();
+        assert!(!trimmed.contains(": x") && !trimmed.contains(": y") && !trimmed.contains(": z"));
+        let read = |text| format!("{:?}", Vec::from_iter(parse_index(text, Arch::Amd64)));
+        assert_eq!(read(&trimmed), read(whole));
+        assert_eq!(parse_index(&trimmed, Arch::Amd64).count(), 2);
+    }
 
     #[test]
     fn an_entry_needs_a_strong_hash_and_a_path_inside_the_repository() {

@@ -14,7 +14,7 @@ mod timestamp;
 mod universe;
 mod version;
 
-pub use index::{Package, parse_index};
+pub use index::{Package, parse_index, trim_index};
 pub use keyring::Keyring;
 pub use program::Program;
 pub use relation::{Relation, clauses};
