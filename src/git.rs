@@ -51,9 +51,14 @@ pub fn project_at(spec: &Path, reference: &str) -> Result<Option<Snapshot>> {
     };
 
     let copy = tempfile::tempdir()?;
-    for path in tree.list(&[lock::FILE_NAME, secrets::FOLDER])? {
+    for (path, blob) in tree.list(&[lock::FILE_NAME, secrets::FOLDER])? {
         let target = copy.path().join(&path);
-        if let Some((bytes, parent)) = tree.file(&path)?.zip(target.parent()) {
+        // For a path, git would read its whole folder anew each time.
+        let bytes = match blob {
+            Some(id) => tree.object(&id, &path.to_string_lossy())?,
+            None => tree.file(&path)?,
+        };
+        if let Some((bytes, parent)) = bytes.zip(target.parent()) {
             fs_err::create_dir_all(parent)?;
             fs_err::write(&target, bytes)?;
         }
@@ -125,14 +130,19 @@ impl Tree {
         })
     }
 
-    /// The files at or below `names`, relative to the spec's folder.
-    fn list(&self, names: &[&str]) -> Result<Vec<PathBuf>> {
-        let args = ["ls-tree", "-r", "-z", "--name-only", &self.commit, "--"];
+    /// The files at or below `names`, relative to the spec's folder, with the IDs of those that are no links.
+    fn list(&self, names: &[&str]) -> Result<Vec<(PathBuf, Option<String>)>> {
+        let args = ["ls-tree", "-r", "-z", &self.commit, "--"];
         let listed = ask(&self.dir, &[&args, names].concat())?.map_err(anyhow::Error::msg)?;
-        let paths = listed.split_terminator('\0').map(PathBuf::from);
+        let entries = listed.split_terminator('\0').filter_map(|entry| {
+            // "MODE KIND ID\tPATH"
+            let (head, path) = entry.split_once('\t')?;
+            let id = head.rsplit(' ').next().filter(|_| head.starts_with("100"));
+            Some((PathBuf::from(path), id.map(String::from)))
+        });
         let is_plain = |part: Component| matches!(part, Component::Normal(_));
-        Ok(paths
-            .filter(|path| path.components().all(is_plain))
+        Ok(entries
+            .filter(|(path, _)| path.components().all(is_plain))
             .collect())
     }
 
@@ -154,9 +164,14 @@ impl Tree {
         else {
             return Ok(None);
         };
+        self.object(&format!("{}:{name}", self.commit), name)
+    }
+
+    /// `None` unless git takes `object` for a file. `name` is for messages.
+    fn object(&self, object: &str, name: &str) -> Result<Option<Vec<u8>>> {
         let (child, output) = &mut *self.reader.borrow_mut();
         let input = child.stdin.as_mut().context("git has stopped")?;
-        input.write_all(format!("{}:{name}\n", self.commit).as_bytes())?;
+        input.write_all(format!("{object}\n").as_bytes())?;
         let mut head = String::new();
         ensure!(output.read_line(&mut head)? > 0, "git has stopped");
         // "ID blob SIZE", "dangling SIZE" and the like come before that many bytes and a line end.
