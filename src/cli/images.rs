@@ -182,11 +182,14 @@ impl Builder<'_> {
         let (graph, offline) = (supply.graph(), self.context.globals.offline);
         let request = crate::image::request(image, lock)?;
         let key = request.key()?;
-        supply.image(&request, key, want)?;
-        if want == Want::Id
-            && let Some(built) = graph.peek(key)?
-        {
-            return Ok((key, built));
+        supply.image(&request, key, Want::Id)?;
+        if let Some(built) = graph.peek::<Disk>(key)? {
+            let (name, size) = (image::file_name(built.value.id), built.value.disk.size());
+            let has_file = || graph.store().find_file(&name, size).is_some();
+            if want == Want::Id || want == Want::File && has_file() {
+                return Ok((key, built));
+            }
+            supply.image(&request, key, want)?;
         }
         let built = image::build(graph, &request, want == Want::File, || {
             supply.inputs(&lock.inputs_of(&image.name, !request.programs.is_empty())?)?;
