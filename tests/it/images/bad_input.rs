@@ -108,3 +108,28 @@ fn eight_builds_share_one_store() {
         }
     });
 }
+
+#[test]
+#[ignore = "needs tests/run"]
+fn a_disk_written_while_it_is_verified_holds_no_rot_and_an_edit_that_keeps_its_time() {
+    let project = EXAMPLE.warm_checkout();
+    project.write("issue", "Built by Kbuild\n");
+    project.edit(r#"text = "Built by kbuild\n""#, "source = 'issue'");
+    let other = first_image(project.kbuild(&["images", "--json", "--ids-only"]));
+    assert_ne!(other["id"], EXAMPLE.id());
+
+    let edit_and_damage = r#"
+        touch -r issue before; echo 'Built by kbuild' >issue; touch -r before issue
+        cd ../store
+        records=$(grep -l '"kind":"image"' steps/*)
+        object=$(cat $records | grep -oE '[0-9a-f]{64}","size":[0-9]{7}\}' | cut -c-64 | sort | uniq -d | sed -n 1p)
+        cp "objects/$object" flipped && printf 'rot' | dd of=flipped bs=1 seek=70000 conv=notrunc
+        mv flipped "objects/$object"
+        rm $records files/*.raw
+    "#;
+    shell(&project, edit_and_damage).ok();
+    let image = first_image(project.kbuild(&["images", "--json"]).says(&["is damaged"]));
+    assert_eq!(image["id"], EXAMPLE.id());
+    let disk = image["path"].as_str().unwrap();
+    run((project.command("qemu-img").args(["compare", disk])).arg(EXAMPLE.disk())).ok();
+}
