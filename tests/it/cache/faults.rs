@@ -99,38 +99,6 @@ fn a_flipped_byte_and_a_cut_pack_cost_a_build_from_cached_inputs_and_a_push_mend
     assert_eq!(pulled["inputs"]["present"], pulled["inputs"]["locked"]);
 }
 
-#[test]
-#[ignore = "needs tests/run"]
-fn a_push_killed_at_each_kind_of_write_publishes_nothing_false() {
-    let server = Server::start(Kind::S3);
-    let proxy = server.proxy();
-    let builder = PLAIN_IMAGE.builder(&proxy);
-    for (folder, allowed) in [("packs", 2), ("index", 0), ("results", 0), ("pins", 0)] {
-        let (seen, (reached, has_reached)) = (AtomicUsize::new(0), mpsc::channel());
-        proxy.rule(move |request| {
-            let is_it = request.method == "PUT" && request.target.contains(&format!("/{folder}/"));
-            let is_stopped = is_it && seen.fetch_add(1, SeqCst) >= allowed;
-            is_stopped.then(|| reached.send(())).map(|_| Fault::Stall)
-        });
-        let mut command = builder.command("cache push");
-        let mut push = command.stderr(Stdio::null()).spawn().unwrap();
-        let waited = has_reached.recv_timeout(std::time::Duration::from_secs(300));
-        push.kill().and_then(|()| push.wait()).unwrap();
-        waited.unwrap();
-        proxy.heal();
-
-        // With no mirror, a reader can succeed only through the cache.
-        let reader = PLAIN_IMAGE.reader(&server);
-        match folder {
-            "packs" | "index" => drop(reader.kbuild("images --ids-only").exits(1)),
-            "results" => drop(reader.kbuild("fetch").ok()),
-            _ => drop(reader.gets("", &PLAIN_IMAGE.id, true)),
-        }
-    }
-    builder.kbuild("cache push").ok();
-    builder.kbuild("cache verify --remote").ok();
-}
-
 mod full {
     use super::*;
 
@@ -145,5 +113,38 @@ mod full {
             let machine = without_image(PLAIN_IMAGE.builder(&proxy));
             (machine.gets("--ids-only", &PLAIN_IMAGE.id, false)).says(&["cannot use the cache"]);
         }
+    }
+
+    #[test]
+    #[ignore = "needs tests/run"]
+    fn a_push_killed_at_each_kind_of_write_publishes_nothing_false() {
+        let server = Server::start(Kind::S3);
+        let proxy = server.proxy();
+        let builder = PLAIN_IMAGE.builder(&proxy);
+        for (folder, allowed) in [("packs", 2), ("index", 0), ("results", 0), ("pins", 0)] {
+            let (seen, (reached, has_reached)) = (AtomicUsize::new(0), mpsc::channel());
+            proxy.rule(move |request| {
+                let is_it =
+                    request.method == "PUT" && request.target.contains(&format!("/{folder}/"));
+                let is_stopped = is_it && seen.fetch_add(1, SeqCst) >= allowed;
+                is_stopped.then(|| reached.send(())).map(|_| Fault::Stall)
+            });
+            let mut command = builder.command("cache push");
+            let mut push = command.stderr(Stdio::null()).spawn().unwrap();
+            let waited = has_reached.recv_timeout(std::time::Duration::from_secs(300));
+            push.kill().and_then(|()| push.wait()).unwrap();
+            waited.unwrap();
+            proxy.heal();
+
+            // With no mirror, a reader can succeed only through the cache.
+            let reader = PLAIN_IMAGE.reader(&server);
+            match folder {
+                "packs" | "index" => drop(reader.kbuild("images --ids-only").exits(1)),
+                "results" => drop(reader.kbuild("fetch").ok()),
+                _ => drop(reader.gets("", &PLAIN_IMAGE.id, true)),
+            }
+        }
+        builder.kbuild("cache push").ok();
+        builder.kbuild("cache verify --remote").ok();
     }
 }

@@ -161,7 +161,7 @@ macro_rules! on_each_store {
         }
     )*};
 }
-on_each_store!(a_folder_serves: Folder, s3_serves: S3, gcs_serves: Gcs, azure_serves: Azure, a_registry_serves: Oci);
+on_each_store!(a_folder_serves: Folder, s3_serves: S3);
 
 fn one_more_package_is_a_small_push(origin: &Origin) {
     let server = Server::start(Kind::S3);
@@ -263,6 +263,8 @@ fn a_key_is_private_never_overwritten_and_never_echoed() {
 
 mod full {
     use super::*;
+
+    on_each_store!(gcs_serves: Gcs, azure_serves: Azure, a_registry_serves: Oci);
 
     #[test]
     #[ignore = "needs tests/run"]

@@ -153,69 +153,6 @@ fn the_example_becomes_a_cluster_that_takes_changes_and_undoes_bad_ones() {
 
 #[test]
 #[ignore = "needs tests/run"]
-fn two_control_planes_and_three_etcd_keep_serving_without_one_of_each() {
-    let project = example();
-    let spec = project
-        .read("kbuild.toml")
-        .replace("192.0.2.10:6443", "192.0.2.100:6443");
-    let pools = r#"
-        [pools.etcd]
-        role = "etcd"
-        image = "node"
-        max_unavailable = 3
-        hosts = { e-1 = "192.0.2.5", e-2 = "192.0.2.6", e-3 = "192.0.2.7" }
-
-        [pools.control]
-        role = "control-plane"
-        image = "node"
-        hosts = { cp-1 = "192.0.2.10", cp-2 = "192.0.2.11" }
-    "#;
-    project.write(
-        "kbuild.toml",
-        spec[..spec.find("[pools.").unwrap()].to_owned() + pools,
-    );
-    let trial = up(project, &[]);
-    assert_eq!(ready_nodes(&trial), ["cp-1", "cp-2"]);
-    trial.ssh("cp-1", "kbuild-agent certs renew --force").ok();
-
-    let set_etcd_flag = |count: u32| {
-        let spec = trial.project.read("kbuild.toml");
-        let spec = spec.split("[roles.etcd]").next().unwrap();
-        trial.project.write(
-            "kbuild.toml",
-            format!("{spec}[roles.etcd]\netcd.snapshot-count = {count}\n"),
-        );
-    };
-    set_etcd_flag(5000);
-    assert_eq!(
-        changes::actions(&trial, "reapply"),
-        "cp-1=none cp-2=none e-1=restart e-2=restart e-3=restart"
-    );
-
-    for host in ["cp-1", "e-1"] {
-        trial.kbuild(&["stop", host]).ok();
-    }
-    eventually("a write", || {
-        trial.kubectl("label namespace default written=yes --overwrite")
-    });
-    start_pod(&trial, "scheduled", "cp-2");
-
-    // With no quorum to spare, no other member may restart; and a silent host has not converged.
-    set_etcd_flag(6000);
-    let before = changes::starts(&trial, "e-2");
-    trial.cli("reapply --yes").exits(1).says(&["quorum"]);
-    assert_eq!(changes::starts(&trial, "e-2"), before);
-    trial.cli("wait --timeout 1s").exits(1).says(&["e-1"]);
-
-    for host in ["e-1", "cp-1"] {
-        trial.kbuild(&["start", host]).ok();
-    }
-    eventually("the rest of the rollout", || trial.cli("reapply --yes"));
-    trial.cli("wait").ok();
-}
-
-#[test]
-#[ignore = "needs tests/run"]
 fn with_the_users_own_network_nothing_waits_for_ready() {
     let project = example();
     let spec = project.read("kbuild.toml");
@@ -297,5 +234,68 @@ mod full {
             "qemu\n"
         );
         assert_pods_reach_a_service_by_name(&trial, "w-1", "w-2");
+    }
+
+    #[test]
+    #[ignore = "needs tests/run"]
+    fn two_control_planes_and_three_etcd_keep_serving_without_one_of_each() {
+        let project = example();
+        let spec = project
+            .read("kbuild.toml")
+            .replace("192.0.2.10:6443", "192.0.2.100:6443");
+        let pools = r#"
+        [pools.etcd]
+        role = "etcd"
+        image = "node"
+        max_unavailable = 3
+        hosts = { e-1 = "192.0.2.5", e-2 = "192.0.2.6", e-3 = "192.0.2.7" }
+
+        [pools.control]
+        role = "control-plane"
+        image = "node"
+        hosts = { cp-1 = "192.0.2.10", cp-2 = "192.0.2.11" }
+    "#;
+        project.write(
+            "kbuild.toml",
+            spec[..spec.find("[pools.").unwrap()].to_owned() + pools,
+        );
+        let trial = up(project, &[]);
+        assert_eq!(ready_nodes(&trial), ["cp-1", "cp-2"]);
+        trial.ssh("cp-1", "kbuild-agent certs renew --force").ok();
+
+        let set_etcd_flag = |count: u32| {
+            let spec = trial.project.read("kbuild.toml");
+            let spec = spec.split("[roles.etcd]").next().unwrap();
+            trial.project.write(
+                "kbuild.toml",
+                format!("{spec}[roles.etcd]\netcd.snapshot-count = {count}\n"),
+            );
+        };
+        set_etcd_flag(5000);
+        assert_eq!(
+            changes::actions(&trial, "reapply"),
+            "cp-1=none cp-2=none e-1=restart e-2=restart e-3=restart"
+        );
+
+        for host in ["cp-1", "e-1"] {
+            trial.kbuild(&["stop", host]).ok();
+        }
+        eventually("a write", || {
+            trial.kubectl("label namespace default written=yes --overwrite")
+        });
+        start_pod(&trial, "scheduled", "cp-2");
+
+        // With no quorum to spare, no other member may restart; and a silent host has not converged.
+        set_etcd_flag(6000);
+        let before = changes::starts(&trial, "e-2");
+        trial.cli("reapply --yes").exits(1).says(&["quorum"]);
+        assert_eq!(changes::starts(&trial, "e-2"), before);
+        trial.cli("wait --timeout 1s").exits(1).says(&["e-1"]);
+
+        for host in ["e-1", "cp-1"] {
+            trial.kbuild(&["start", host]).ok();
+        }
+        eventually("the rest of the rollout", || trial.cli("reapply --yes"));
+        trial.cli("wait").ok();
     }
 }

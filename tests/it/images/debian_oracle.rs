@@ -51,57 +51,62 @@ fn matches(pattern: &str, path: &str) -> bool {
     }
 }
 
-#[test]
-#[ignore = "needs tests/run"]
-fn the_tree_matches_mmdebstraps_but_for_the_listed_differences() {
-    let project = EXAMPLE.checkout();
-    split_disk(&project, EXAMPLE.disk());
-    shell(&project, "fsck.erofs --extract=ours --preserve root").ok();
+mod full {
+    use super::*;
 
-    let cluster = kbuild::spec::parse("spec", SPEC.as_bytes(), &Folder::new(&project.dir).unwrap())
-        .value
-        .unwrap();
-    let asked = kbuild::image::needs(&cluster).unwrap().images["node"]
-        .packages
-        .join(",");
-    let sources = test_dir().join("mirror/apt/sources.list");
-    let bootstrap = format!(
-        "mmdebstrap --quiet --variant=essential --include={asked} --aptopt='Acquire::By-Hash false' \
+    #[test]
+    #[ignore = "needs tests/run"]
+    fn the_tree_matches_mmdebstraps_but_for_the_listed_differences() {
+        let project = EXAMPLE.checkout();
+        split_disk(&project, EXAMPLE.disk());
+        shell(&project, "fsck.erofs --extract=ours --preserve root").ok();
+
+        let cluster =
+            kbuild::spec::parse("spec", SPEC.as_bytes(), &Folder::new(&project.dir).unwrap())
+                .value
+                .unwrap();
+        let asked = kbuild::image::needs(&cluster).unwrap().images["node"]
+            .packages
+            .join(",");
+        let sources = test_dir().join("mirror/apt/sources.list");
+        let bootstrap = format!(
+            "mmdebstrap --quiet --variant=essential --include={asked} --aptopt='Acquire::By-Hash false' \
          --dpkgopt=force-unsafe-io trixie theirs {}",
-        sources.display()
-    );
-    shell(&project, &bootstrap).ok();
+            sources.display()
+        );
+        shell(&project, &bootstrap).ok();
 
-    let both = |script: &str| {
-        let [ours, theirs] =
-            ["ours", "theirs"].map(|root| shell(&project, &format!("cd {root} && {script}")));
-        assert_eq!(ours.ok().text(), theirs.ok().text(), "{script}");
-    };
-    both("dpkg-query --admindir=var/lib/dpkg --show");
-    both(
-        "cut -d: -f1,5- etc/passwd | sed 's,/:/usr,:/usr,' | sort; cut -d: -f1,4 etc/group | sort",
-    );
-    both("cut -d: -f1 etc/shadow etc/gshadow | sort; sort etc/ssl/certs/ca-certificates.crt");
-    both(
-        "for f in etc/pam.d/common-* etc/ca-certificates.conf; do sed -n '/^[^#]/s/ *$//p' $f | sort; done",
-    );
+        let both = |script: &str| {
+            let [ours, theirs] =
+                ["ours", "theirs"].map(|root| shell(&project, &format!("cd {root} && {script}")));
+            assert_eq!(ours.ok().text(), theirs.ok().text(), "{script}");
+        };
+        both("dpkg-query --admindir=var/lib/dpkg --show");
+        both(
+            "cut -d: -f1,5- etc/passwd | sed 's,/:/usr,:/usr,' | sort; cut -d: -f1,4 etc/group | sort",
+        );
+        both("cut -d: -f1 etc/shadow etc/gshadow | sort; sort etc/ssl/certs/ca-certificates.crt");
+        both(
+            "for f in etc/pam.d/common-* etc/ca-certificates.conf; do sed -n '/^[^#]/s/ *$//p' $f | sort; done",
+        );
 
-    let (ours, theirs) = (listing(&project, "ours"), listing(&project, "theirs"));
-    let patterns: Vec<&str> = (DIFFERENCES.lines())
-        .filter(|line| !line.starts_with('#'))
-        .flat_map(str::split_whitespace)
-        .collect();
-    let mut unused: BTreeSet<&str> = patterns.iter().copied().collect();
-    let mut unexplained = String::new();
-    for path in ours.keys().chain(theirs.keys()).collect::<BTreeSet<_>>() {
-        let (here, there) = (ours.get(path), theirs.get(path));
-        if here != there {
-            match patterns.iter().find(|pattern| matches(pattern, path)) {
-                Some(pattern) => drop(unused.remove(pattern)),
-                None => unexplained += &format!("{path}: ours {here:?}, theirs {there:?}\n"),
+        let (ours, theirs) = (listing(&project, "ours"), listing(&project, "theirs"));
+        let patterns: Vec<&str> = (DIFFERENCES.lines())
+            .filter(|line| !line.starts_with('#'))
+            .flat_map(str::split_whitespace)
+            .collect();
+        let mut unused: BTreeSet<&str> = patterns.iter().copied().collect();
+        let mut unexplained = String::new();
+        for path in ours.keys().chain(theirs.keys()).collect::<BTreeSet<_>>() {
+            let (here, there) = (ours.get(path), theirs.get(path));
+            if here != there {
+                match patterns.iter().find(|pattern| matches(pattern, path)) {
+                    Some(pattern) => drop(unused.remove(pattern)),
+                    None => unexplained += &format!("{path}: ours {here:?}, theirs {there:?}\n"),
+                }
             }
         }
+        assert!(unexplained.is_empty(), "{unexplained}");
+        assert!(unused.is_empty(), "no longer different: {unused:?}");
     }
-    assert!(unexplained.is_empty(), "{unexplained}");
-    assert!(unused.is_empty(), "no longer different: {unused:?}");
 }

@@ -16,24 +16,6 @@ fn assert_same_bytes(project: &Project, image: &serde_json::Value, other: &Path)
 
 #[test]
 #[ignore = "needs tests/run"]
-fn another_user_folder_umask_zone_locale_and_core_count_give_the_same_bytes() {
-    let project = EXAMPLE.checkout();
-    // With no agent beside it and only a conda client on PATH, kbuild has just the checkout and the mirrors.
-    fs::copy(KBUILD, project.outside("kbuild")).unwrap();
-    let script = "mkdir ../bin && ln -s $(command -v micromamba) ../bin && \
-        chown -R nobody: .. && umask 027 && exec taskset -c 0 \
-        setpriv --reuid nobody --regid nogroup --clear-groups \
-        env PATH=$PWD/../bin HOME=/nonexistent TZ=Pacific/Chatham LC_ALL=tr_TR.ISO-8859-9 ../kbuild images --json --locked";
-    let image = first_image(shell(&project, script));
-    assert_eq!(
-        (&image["id"], &image["cached"]),
-        (&EXAMPLE.id().into(), &false.into())
-    );
-    assert_same_bytes(&project, &image, EXAMPLE.disk());
-}
-
-#[test]
-#[ignore = "needs tests/run"]
 fn a_warm_build_equals_a_cold_one() {
     let warm = EXAMPLE.warm_checkout();
     warm.write(
@@ -67,4 +49,26 @@ fn a_warm_build_equals_a_cold_one() {
         &from_cold,
         Path::new(from_warm["path"].as_str().unwrap()),
     );
+}
+
+mod full {
+    use super::*;
+
+    #[test]
+    #[ignore = "needs tests/run"]
+    fn another_user_folder_umask_zone_locale_and_core_count_give_the_same_bytes() {
+        let project = EXAMPLE.checkout();
+        // With no agent beside it and only a conda client on PATH, kbuild has just the checkout and the mirrors.
+        fs::copy(KBUILD, project.outside("kbuild")).unwrap();
+        let script = "mkdir ../bin && ln -s $(command -v micromamba) ../bin && \
+        chown -R nobody: .. && umask 027 && exec taskset -c 0 \
+        setpriv --reuid nobody --regid nogroup --clear-groups \
+        env PATH=$PWD/../bin HOME=/nonexistent TZ=Pacific/Chatham LC_ALL=tr_TR.ISO-8859-9 ../kbuild images --json --locked";
+        let image = first_image(shell(&project, script));
+        assert_eq!(
+            (&image["id"], &image["cached"]),
+            (&EXAMPLE.id().into(), &false.into())
+        );
+        assert_same_bytes(&project, &image, EXAMPLE.disk());
+    }
 }
