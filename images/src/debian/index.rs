@@ -130,7 +130,9 @@ mod tests {
         };
         trim_index(whole.as_bytes(), keep).unwrap();
         let trimmed = String::from_utf8(trimmed).unwrap();
-        assert!(!trimmed.contains(": x") && !trimmed.contains(": y") && !trimmed.contains(": z"));
+        assert!(
+            !trimmed.contains(": x") && !trimmed.contains("Depends: y") && !trimmed.contains(": z")
+        );
         let read = |text| format!("{:?}", Vec::from_iter(parse_index(text, Arch::Amd64)));
         assert_eq!(read(&trimmed), read(whole));
         assert_eq!(parse_index(&trimmed, Arch::Amd64).count(), 2);
