@@ -25,25 +25,6 @@ fn without_image(machine: Machine) -> Machine {
 
 #[test]
 #[ignore = "needs tests/run"]
-fn a_cache_that_is_down_or_throttles_costs_one_warning() {
-    let mut server = Server::start(Kind::Gcs);
-    let proxy = server.proxy();
-    proxy.fail(Fault::Throttle);
-    server.stop();
-    for store in [&*proxy, &*server] {
-        let machine = without_image(PLAIN_IMAGE.builder(store));
-        let ran = machine.gets("--ids-only", &PLAIN_IMAGE.id, false);
-        assert_eq!(ran.stderr.matches("warning").count(), 1, "{}", ran.stderr);
-        ran.says(&["cannot use the cache at gs://"]);
-    }
-    let machine = without_image(PLAIN_IMAGE.builder(&server));
-    machine.kbuild("cache push").exits(1).says(&["cannot push"]);
-    let offline = machine.gets("--ids-only --offline", &PLAIN_IMAGE.id, false);
-    assert!(!offline.stderr.contains("warning"), "{}", offline.stderr);
-}
-
-#[test]
-#[ignore = "needs tests/run"]
 fn an_untrusted_signature_is_not_taken_even_from_the_local_store() {
     let server = Server::start(Kind::Folder);
     let mut machine = PLAIN_IMAGE.builder(&server);
@@ -146,5 +127,24 @@ mod full {
         }
         builder.kbuild("cache push").ok();
         builder.kbuild("cache verify --remote").ok();
+    }
+
+    #[test]
+    #[ignore = "needs tests/run"]
+    fn a_cache_that_is_down_or_throttles_costs_one_warning() {
+        let mut server = Server::start(Kind::Gcs);
+        let proxy = server.proxy();
+        proxy.fail(Fault::Throttle);
+        server.stop();
+        for store in [&*proxy, &*server] {
+            let machine = without_image(PLAIN_IMAGE.builder(store));
+            let ran = machine.gets("--ids-only", &PLAIN_IMAGE.id, false);
+            assert_eq!(ran.stderr.matches("warning").count(), 1, "{}", ran.stderr);
+            ran.says(&["cannot use the cache at gs://"]);
+        }
+        let machine = without_image(PLAIN_IMAGE.builder(&server));
+        machine.kbuild("cache push").exits(1).says(&["cannot push"]);
+        let offline = machine.gets("--ids-only --offline", &PLAIN_IMAGE.id, false);
+        assert!(!offline.stderr.contains("warning"), "{}", offline.stderr);
     }
 }

@@ -203,41 +203,6 @@ fn one_more_package_is_a_small_push(origin: &Origin) {
 }
 
 #[test]
-#[ignore = "needs tests/run"]
-fn a_small_package_is_a_small_push() {
-    one_more_package_is_a_small_push(&PLAIN_IMAGE);
-}
-
-#[test]
-#[ignore = "needs tests/run"]
-fn only_what_a_run_built_itself_is_signed() {
-    let server = Server::start(Kind::Folder);
-    let mut builder = PLAIN_IMAGE.builder(&server);
-    let key = builder
-        .environment
-        .remove("KBUILD_SIGNING_KEY_FILE")
-        .unwrap();
-    builder.project.edit("first", "second");
-    let id = builder.id();
-    (builder.kbuild("cache push").exits(2)).says(&["KBUILD_SIGNING_KEY_FILE", "--inputs-only"]);
-
-    builder.set("KBUILD_SIGNING_KEY_FILE", &key);
-    builder
-        .kbuild("cache push -v")
-        .ok()
-        .says(&["running image"]);
-    let reader = PLAIN_IMAGE.reader(&server);
-    reader.project.edit("first", "second");
-    reader.gets("--ids-only", &id, true);
-
-    let key_of = |machine: &Machine| machine.kbuild("cache key --json").ok().json();
-    let (changed, first) = (key_of(&reader), key_of(&PLAIN_IMAGE.reader(&server)));
-    assert_eq!(changed["key"], key_of(&builder)["key"]);
-    assert_ne!(changed["key"], first["key"]);
-    assert_eq!(changed["restore_keys"], first["restore_keys"]);
-}
-
-#[test]
 fn a_key_is_private_never_overwritten_and_never_echoed() {
     let project = Project::new("cluster.name = 'a'");
     let public = project.kbuild(&["cache", "keygen", "key"]).ok().text();
@@ -274,5 +239,40 @@ mod full {
         a_warm_cache_serves_an_empty_store(&origin, Kind::S3);
         a_warm_cache_serves_an_empty_store(&origin, Kind::Oci);
         one_more_package_is_a_small_push(&origin);
+    }
+
+    #[test]
+    #[ignore = "needs tests/run"]
+    fn a_small_package_is_a_small_push() {
+        one_more_package_is_a_small_push(&PLAIN_IMAGE);
+    }
+
+    #[test]
+    #[ignore = "needs tests/run"]
+    fn only_what_a_run_built_itself_is_signed() {
+        let server = Server::start(Kind::Folder);
+        let mut builder = PLAIN_IMAGE.builder(&server);
+        let key = builder
+            .environment
+            .remove("KBUILD_SIGNING_KEY_FILE")
+            .unwrap();
+        builder.project.edit("first", "second");
+        let id = builder.id();
+        (builder.kbuild("cache push").exits(2)).says(&["KBUILD_SIGNING_KEY_FILE", "--inputs-only"]);
+
+        builder.set("KBUILD_SIGNING_KEY_FILE", &key);
+        builder
+            .kbuild("cache push -v")
+            .ok()
+            .says(&["running image"]);
+        let reader = PLAIN_IMAGE.reader(&server);
+        reader.project.edit("first", "second");
+        reader.gets("--ids-only", &id, true);
+
+        let key_of = |machine: &Machine| machine.kbuild("cache key --json").ok().json();
+        let (changed, first) = (key_of(&reader), key_of(&PLAIN_IMAGE.reader(&server)));
+        assert_eq!(changed["key"], key_of(&builder)["key"]);
+        assert_ne!(changed["key"], first["key"]);
+        assert_eq!(changed["restore_keys"], first["restore_keys"]);
     }
 }

@@ -151,73 +151,6 @@ fn the_example_becomes_a_cluster_that_takes_changes_and_undoes_bad_ones() {
     secrecy::no_key_is_in_clear_outside_its_own_role(&trial);
 }
 
-#[test]
-#[ignore = "needs tests/run"]
-fn with_the_users_own_network_nothing_waits_for_ready() {
-    let project = example();
-    let spec = project.read("kbuild.toml");
-    project.write(
-        "kbuild.toml",
-        &spec[..spec.find("[pools.workers]").unwrap()],
-    );
-    append(
-        &project,
-        r#"
-        [kubernetes]
-        pod_network = false
-        kube_proxy = false
-        dns = false
-        registry_mirrors."registry.test" = ["http://127.0.0.1:1"]
-        proxy = { https = "http://127.0.0.1:2" }
-        oidc = { issuer = "https://127.0.0.1:3", client_id = "k8s", groups_claim = "groups" }
-        "#,
-    );
-    let trial = up(project, &[]);
-    assert!(
-        trial
-            .kubectl("get node cp-1")
-            .ok()
-            .text()
-            .contains("NotReady")
-    );
-    trial
-        .ssh(
-            "cp-1",
-            "test -x /opt/cni/bin/bridge && ! pidof kube-proxy coredns",
-        )
-        .ok();
-
-    // Nothing listens at these addresses, so each complaint shows which was tried.
-    let pod = "run pulled --image=registry.test/a --overrides={\"spec\":{\"nodeName\":\"cp-1\",\"hostNetwork\":true}}";
-    eventually("making a pod", || trial.kubectl(pod));
-    for (unit, address) in [
-        ("containerd", "127.0.0.1:1"),
-        ("kube-apiserver", "127.0.0.1:3"),
-    ] {
-        eventually(unit, || {
-            trial.ssh(
-                "cp-1",
-                &format!("journalctl -u {unit} | grep 'dial tcp {address}'"),
-            )
-        });
-    }
-    trial
-        .ssh(
-            "cp-1",
-            "grep -a HTTPS_PROXY=http://127.0.0.1:2 /proc/$(pidof containerd)/environ",
-        )
-        .ok();
-
-    trial.project.edit(
-        "\"192.0.2.10\" }",
-        "\"192.0.2.10\", cp-2 = \"192.0.2.11\" }",
-    );
-    trial
-        .up(&[])
-        .exits(1)
-        .says(&["cp-2", "no member of the etcd"]);
-}
-
 mod full {
     use super::*;
 
@@ -297,5 +230,72 @@ mod full {
         }
         eventually("the rest of the rollout", || trial.cli("reapply --yes"));
         trial.cli("wait").ok();
+    }
+
+    #[test]
+    #[ignore = "needs tests/run"]
+    fn with_the_users_own_network_nothing_waits_for_ready() {
+        let project = example();
+        let spec = project.read("kbuild.toml");
+        project.write(
+            "kbuild.toml",
+            &spec[..spec.find("[pools.workers]").unwrap()],
+        );
+        append(
+            &project,
+            r#"
+        [kubernetes]
+        pod_network = false
+        kube_proxy = false
+        dns = false
+        registry_mirrors."registry.test" = ["http://127.0.0.1:1"]
+        proxy = { https = "http://127.0.0.1:2" }
+        oidc = { issuer = "https://127.0.0.1:3", client_id = "k8s", groups_claim = "groups" }
+        "#,
+        );
+        let trial = up(project, &[]);
+        assert!(
+            trial
+                .kubectl("get node cp-1")
+                .ok()
+                .text()
+                .contains("NotReady")
+        );
+        trial
+            .ssh(
+                "cp-1",
+                "test -x /opt/cni/bin/bridge && ! pidof kube-proxy coredns",
+            )
+            .ok();
+
+        // Nothing listens at these addresses, so each complaint shows which was tried.
+        let pod = "run pulled --image=registry.test/a --overrides={\"spec\":{\"nodeName\":\"cp-1\",\"hostNetwork\":true}}";
+        eventually("making a pod", || trial.kubectl(pod));
+        for (unit, address) in [
+            ("containerd", "127.0.0.1:1"),
+            ("kube-apiserver", "127.0.0.1:3"),
+        ] {
+            eventually(unit, || {
+                trial.ssh(
+                    "cp-1",
+                    &format!("journalctl -u {unit} | grep 'dial tcp {address}'"),
+                )
+            });
+        }
+        trial
+            .ssh(
+                "cp-1",
+                "grep -a HTTPS_PROXY=http://127.0.0.1:2 /proc/$(pidof containerd)/environ",
+            )
+            .ok();
+
+        trial.project.edit(
+            "\"192.0.2.10\" }",
+            "\"192.0.2.10\", cp-2 = \"192.0.2.11\" }",
+        );
+        trial
+            .up(&[])
+            .exits(1)
+            .says(&["cp-2", "no member of the etcd"]);
     }
 }

@@ -50,56 +50,6 @@ fn damaged_store_entries_are_reported_and_replaced() {
 
 #[test]
 #[ignore = "needs tests/run"]
-fn a_full_disk_is_named_and_leaves_the_store_usable() {
-    let project = EXAMPLE.checkout();
-    let lock = project.read("kbuild.lock");
-    let script = format!(
-        "mkdir ../store && unshare --mount bash -euc '
-            mount -t tmpfs -o size=260M small ../store
-            if {KBUILD} images; then exit 9; fi
-            mount -o remount,size=3G ../store
-            {KBUILD} images --json'"
-    );
-    let ran = shell(&project, &script).says(&["is full", "KBUILD_STORE"]);
-    assert_eq!(first_image(ran)["id"], EXAMPLE.id());
-    assert_eq!(project.read("kbuild.lock"), lock);
-}
-
-#[test]
-#[ignore = "needs tests/run"]
-fn ctrl_c_is_named_and_leaves_the_store_usable() {
-    let project = nearly_built();
-    shell(
-        &project,
-        r#"grep -l '"kind":"unpack"' ../store/steps/* | sed -n 1,40p | xargs rm"#,
-    )
-    .ok();
-    let mut command = project.command(KBUILD);
-    let mut child = command
-        .arg("images")
-        .stderr(Stdio::piped())
-        .spawn()
-        .unwrap();
-    let mut stderr = BufReader::new(child.stderr.take().unwrap());
-    let mut said = String::new();
-    while !said.contains("Unpacking") {
-        assert_ne!(stderr.read_line(&mut said).unwrap(), 0, "{said}");
-    }
-    let pid = rustix::process::Pid::from_child(&child);
-    rustix::process::kill_process(pid, rustix::process::Signal::INT).unwrap();
-    stderr.read_to_string(&mut said).unwrap();
-    assert_eq!(child.wait().unwrap().code(), Some(1), "{said}");
-    assert!(said.contains("interrupted"), "{said}");
-
-    assert!(!builds_the_example(&project).contains("damaged"));
-    assert_eq!(
-        fs::read_dir(project.outside("store/tmp")).unwrap().count(),
-        0
-    );
-}
-
-#[test]
-#[ignore = "needs tests/run"]
 fn eight_builds_share_one_store() {
     let project = nearly_built();
     std::thread::scope(|scope| {
@@ -132,4 +82,58 @@ fn a_disk_written_while_it_is_verified_holds_no_rot_and_an_edit_that_keeps_its_t
     assert_eq!(image["id"], EXAMPLE.id());
     let disk = image["path"].as_str().unwrap();
     run((project.command("qemu-img").args(["compare", disk])).arg(EXAMPLE.disk())).ok();
+}
+
+mod full {
+    use super::*;
+
+    #[test]
+    #[ignore = "needs tests/run"]
+    fn a_full_disk_is_named_and_leaves_the_store_usable() {
+        let project = EXAMPLE.checkout();
+        let lock = project.read("kbuild.lock");
+        let script = format!(
+            "mkdir ../store && unshare --mount bash -euc '
+            mount -t tmpfs -o size=260M small ../store
+            if {KBUILD} images; then exit 9; fi
+            mount -o remount,size=3G ../store
+            {KBUILD} images --json'"
+        );
+        let ran = shell(&project, &script).says(&["is full", "KBUILD_STORE"]);
+        assert_eq!(first_image(ran)["id"], EXAMPLE.id());
+        assert_eq!(project.read("kbuild.lock"), lock);
+    }
+
+    #[test]
+    #[ignore = "needs tests/run"]
+    fn ctrl_c_is_named_and_leaves_the_store_usable() {
+        let project = nearly_built();
+        shell(
+            &project,
+            r#"grep -l '"kind":"unpack"' ../store/steps/* | sed -n 1,40p | xargs rm"#,
+        )
+        .ok();
+        let mut command = project.command(KBUILD);
+        let mut child = command
+            .arg("images")
+            .stderr(Stdio::piped())
+            .spawn()
+            .unwrap();
+        let mut stderr = BufReader::new(child.stderr.take().unwrap());
+        let mut said = String::new();
+        while !said.contains("Unpacking") {
+            assert_ne!(stderr.read_line(&mut said).unwrap(), 0, "{said}");
+        }
+        let pid = rustix::process::Pid::from_child(&child);
+        rustix::process::kill_process(pid, rustix::process::Signal::INT).unwrap();
+        stderr.read_to_string(&mut said).unwrap();
+        assert_eq!(child.wait().unwrap().code(), Some(1), "{said}");
+        assert!(said.contains("interrupted"), "{said}");
+
+        assert!(!builds_the_example(&project).contains("damaged"));
+        assert_eq!(
+            fs::read_dir(project.outside("store/tmp")).unwrap().count(),
+            0
+        );
+    }
 }

@@ -14,43 +14,6 @@ fn assert_same_bytes(project: &Project, image: &serde_json::Value, other: &Path)
     .ok();
 }
 
-#[test]
-#[ignore = "needs tests/run"]
-fn a_warm_build_equals_a_cold_one() {
-    let warm = EXAMPLE.warm_checkout();
-    warm.write(
-        "noise",
-        fastrand::Rng::with_seed(3)
-            .choose_multiple(0..400_000, 90_000)
-            .iter()
-            .map(|n| format!("{n}\n"))
-            .collect::<String>(),
-    );
-    warm.edit(
-        r#"["nfs-common"]"#,
-        "[\"nfs-common\", \"hello\"]\nfiles.\"/opt/noise\".source = \"noise\"",
-    );
-    let ran = warm.kbuild(&["images", "--json", "-v"]);
-    assert_eq!(
-        ran.stderr.matches("running unpack").count(),
-        1,
-        "{}",
-        ran.stderr
-    );
-    let from_warm = first_image(ran);
-    assert_ne!(from_warm["id"], EXAMPLE.id());
-
-    let mut cold = warm.command(KBUILD);
-    cold.env("KBUILD_STORE", warm.outside("empty-store"));
-    let from_cold = first_image(run(cold.args(["images", "--json", "--locked"])));
-    assert_eq!(from_cold["id"], from_warm["id"]);
-    assert_same_bytes(
-        &warm,
-        &from_cold,
-        Path::new(from_warm["path"].as_str().unwrap()),
-    );
-}
-
 mod full {
     use super::*;
 
@@ -70,5 +33,42 @@ mod full {
             (&EXAMPLE.id().into(), &false.into())
         );
         assert_same_bytes(&project, &image, EXAMPLE.disk());
+    }
+
+    #[test]
+    #[ignore = "needs tests/run"]
+    fn a_warm_build_equals_a_cold_one() {
+        let warm = EXAMPLE.warm_checkout();
+        warm.write(
+            "noise",
+            fastrand::Rng::with_seed(3)
+                .choose_multiple(0..400_000, 90_000)
+                .iter()
+                .map(|n| format!("{n}\n"))
+                .collect::<String>(),
+        );
+        warm.edit(
+            r#"["nfs-common"]"#,
+            "[\"nfs-common\", \"hello\"]\nfiles.\"/opt/noise\".source = \"noise\"",
+        );
+        let ran = warm.kbuild(&["images", "--json", "-v"]);
+        assert_eq!(
+            ran.stderr.matches("running unpack").count(),
+            1,
+            "{}",
+            ran.stderr
+        );
+        let from_warm = first_image(ran);
+        assert_ne!(from_warm["id"], EXAMPLE.id());
+
+        let mut cold = warm.command(KBUILD);
+        cold.env("KBUILD_STORE", warm.outside("empty-store"));
+        let from_cold = first_image(run(cold.args(["images", "--json", "--locked"])));
+        assert_eq!(from_cold["id"], from_warm["id"]);
+        assert_same_bytes(
+            &warm,
+            &from_cold,
+            Path::new(from_warm["path"].as_str().unwrap()),
+        );
     }
 }

@@ -193,52 +193,6 @@ fn trials_with_equal_addresses_stay_apart_and_run_passes_everything_through() {
 }
 
 #[test]
-#[ignore = "needs tests/run"]
-fn a_failed_up_leaves_a_host_without_an_image_there_to_look_at() {
-    let project = EXAMPLE.warm_checkout();
-    let lock = project.read("kbuild.lock");
-    let spec = r#"
-        cluster.name = "demo"
-        [pools.p]
-        role = "plain"
-        hosts.one = "one.example.com"
-        units."broken.service".text = "[Service]\nExecStart=false\n[Install]\nWantedBy=multi-user.target\n"
-    "#;
-    project.write("kbuild.toml", spec);
-    let trial = Trial::new(project);
-    let failed = trial.up(&["--locked"]).exits(1);
-    failed.says(&["broken.service", "kbuild try logs", "kbuild try down"]);
-    trial.ssh("one", "getent hosts one.example.com").ok();
-    assert_eq!(trial.project.read("kbuild.lock"), lock);
-    trial.assert_down_leaves_nothing();
-}
-
-/// On a machine with version 1 this hierarchy has no controllers, which only a kubelet needs.
-#[test]
-#[ignore = "needs tests/run"]
-fn a_node_boots_confined_under_cgroup_version_2() {
-    let trial = with_example_image("", ONE_HOST);
-    let under_version_2 = |args: &str| {
-        let script = format!(
-            "[ -e /sys/fs/cgroup/cgroup.controllers ] || mount --bind /sys/fs/cgroup/unified /sys/fs/cgroup
-             exec \"$0\" try {args}"
-        );
-        let mut unshare = trial.project.command("unshare");
-        run(unshare.args(["--mount", "sh", "-ec", &script, KBUILD]))
-    };
-    under_version_2("up --driver namespace --no-apply").ok();
-    let checked = std::panic::catch_unwind(|| {
-        trial.assert_booted("one");
-        trial
-            .ssh("one", "test -e /sys/fs/cgroup/cgroup.controllers")
-            .ok();
-        assert_is_confined(&trial, "one");
-    });
-    under_version_2("down").ok();
-    checked.unwrap();
-}
-
-#[test]
 fn a_wrong_call_starts_nothing() {
     let project =
         Project::new("cluster.name = 'a'\n[pools.p]\nrole = 'plain'\nhosts.one = '192.0.2.1'");
@@ -255,4 +209,54 @@ fn a_wrong_call_starts_nothing() {
         .kbuild(&["try", "up"])
         .exits(1)
         .says(&["this machine"]);
+}
+
+mod full {
+    use super::*;
+
+    #[test]
+    #[ignore = "needs tests/run"]
+    fn a_failed_up_leaves_a_host_without_an_image_there_to_look_at() {
+        let project = EXAMPLE.warm_checkout();
+        let lock = project.read("kbuild.lock");
+        let spec = r#"
+        cluster.name = "demo"
+        [pools.p]
+        role = "plain"
+        hosts.one = "one.example.com"
+        units."broken.service".text = "[Service]\nExecStart=false\n[Install]\nWantedBy=multi-user.target\n"
+    "#;
+        project.write("kbuild.toml", spec);
+        let trial = Trial::new(project);
+        let failed = trial.up(&["--locked"]).exits(1);
+        failed.says(&["broken.service", "kbuild try logs", "kbuild try down"]);
+        trial.ssh("one", "getent hosts one.example.com").ok();
+        assert_eq!(trial.project.read("kbuild.lock"), lock);
+        trial.assert_down_leaves_nothing();
+    }
+
+    /// On a machine with version 1 this hierarchy has no controllers, which only a kubelet needs.
+    #[test]
+    #[ignore = "needs tests/run"]
+    fn a_node_boots_confined_under_cgroup_version_2() {
+        let trial = with_example_image("", ONE_HOST);
+        let under_version_2 = |args: &str| {
+            let script = format!(
+            "[ -e /sys/fs/cgroup/cgroup.controllers ] || mount --bind /sys/fs/cgroup/unified /sys/fs/cgroup
+             exec \"$0\" try {args}"
+        );
+            let mut unshare = trial.project.command("unshare");
+            run(unshare.args(["--mount", "sh", "-ec", &script, KBUILD]))
+        };
+        under_version_2("up --driver namespace --no-apply").ok();
+        let checked = std::panic::catch_unwind(|| {
+            trial.assert_booted("one");
+            trial
+                .ssh("one", "test -e /sys/fs/cgroup/cgroup.controllers")
+                .ok();
+            assert_is_confined(&trial, "one");
+        });
+        under_version_2("down").ok();
+        checked.unwrap();
+    }
 }
