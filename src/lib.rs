@@ -19,6 +19,7 @@ pub mod lock;
 pub mod node;
 pub mod pki;
 pub mod plan;
+pub mod provider;
 pub mod publish;
 pub mod pull;
 pub mod recipe;

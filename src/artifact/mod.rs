@@ -4,6 +4,7 @@
 
 mod catalogue;
 mod documents;
+mod hidden;
 mod pull_files;
 mod render;
 mod user_data;

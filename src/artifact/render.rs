@@ -145,7 +145,7 @@ impl Catalogue<'_> {
 
     /// The secrets with `asked` issued. If anything has to be written, all that is due is issued
     /// with it, so that the key is needed once.
-    fn issued(
+    pub(super) fn issued(
         &self,
         asked: &BTreeSet<&Name>,
         access: Access,

@@ -12,6 +12,7 @@ use serde::Serialize;
 use serde_json::{Value, json};
 
 use crate::cluster::{Cluster, Host, IgnitionVersion, Pool};
+use crate::render::yaml::quoted;
 
 const IDENTITY_PATH: &str = "/etc/kbuild/identity.json";
 const IDENTITY_FORMAT: u32 = 1;
@@ -133,19 +134,6 @@ impl<'a> UserData<'a> {
 fn ignition_file(path: &str, mode: u32, text: &str) -> Value {
     let source = format!("data:;base64,{}", BASE64_STANDARD.encode(text));
     json!({ "contents": { "source": source }, "mode": mode, "overwrite": true, "path": path })
-}
-
-/// A YAML string in ASCII. JSON's quoting would not do: YAML 1.1 takes more characters for line
-/// breaks, and refuses others.
-fn quoted(text: &str) -> String {
-    let escaped = text.chars().map(|character| match character {
-        '"' | '\\' => format!("\\{character}"),
-        '\n' => "\\n".to_owned(),
-        ' '..='~' => character.to_string(),
-        ..='\u{ffff}' => format!("\\u{:04x}", u32::from(character)),
-        _ => format!("\\U{:08x}", u32::from(character)),
-    });
-    format!("\"{}\"", escaped.collect::<String>())
 }
 
 #[cfg(test)]

@@ -10,6 +10,7 @@ mod images;
 mod init;
 mod kubeconfig;
 mod lock;
+mod objects;
 mod output;
 mod plan;
 mod progress;

@@ -4,14 +4,17 @@ use std::collections::BTreeMap;
 
 use anyhow::{Result, bail};
 use kbuild_agent::pull::Layout;
+use serde_json::json;
 
 use super::images::known;
 use super::project::Project;
-use super::{Context, Exit, output};
-use crate::cluster::Invalid;
+use super::{Context, Exit, objects, output};
+use crate::cluster::{Controller, Invalid};
 use crate::publish::record::Record;
 use crate::pull::policy;
+use crate::render::objects::Extension;
 use crate::render::tfvars::Variables;
+use crate::render::yaml;
 
 /// Print what another system consumes
 #[derive(clap::Args)]
@@ -22,6 +25,10 @@ pub struct Args {
 
 #[derive(clap::Subcommand)]
 enum What {
+    /// Cluster API's objects for the cluster and its pools, as YAML
+    Capi(ObjectArgs),
+    /// A MachineDeployment for each pool, as YAML
+    MachineController(ObjectArgs),
     /// The least that the nodes of a pool that pulls must be allowed in the store, as JSON
     Policy {
         /// Print this pool's alone [default: every one, by its pool's name]
@@ -34,11 +41,68 @@ enum What {
     Tfvars,
 }
 
+#[derive(clap::Args)]
+struct ObjectArgs {
+    /// Print the Secrets too, with their values
+    #[arg(long)]
+    reveal: bool,
+    /// Add the fields that only EKS Anywhere's build of Cluster API knows
+    #[arg(long)]
+    extensions: bool,
+}
+
 pub fn run(context: &Context, args: &Args) -> Result<()> {
     let project = Project::load(context)?;
     match &args.what {
+        What::Capi(args) => for_controller(context, &project, Controller::Capi, args),
+        What::MachineController(args) => {
+            for_controller(context, &project, Controller::MachineController, args)
+        }
         What::Policy { pool, member } => policies(&project, pool.as_deref(), member.as_deref()),
         What::Tfvars => tfvars(context, &project),
+    }
+}
+
+fn for_controller(
+    context: &Context,
+    project: &Project,
+    asked: Controller,
+    args: &ObjectArgs,
+) -> Result<()> {
+    let controller = objects::machines(project)?.controller;
+    if controller != asked {
+        bail!(Exit::WrongCall(format!(
+            "`machines.controller` is \"{controller}\"; run `kbuild render {controller}`"
+        )));
+    }
+    let mut bodies = Vec::new();
+    for object in objects::render(context, project)? {
+        let called = format!("{} {}", object.kind(), object.name());
+        if !object.hidden.is_empty() && !args.reveal {
+            output::note(&format!(
+                "{called} is left out; `kbuild machines apply` makes it, and --reveal prints it"
+            ));
+            continue;
+        }
+        let mut body = objects::reveal(context, project, &object)?;
+        for Extension {
+            field,
+            value,
+            warning,
+        } in object.extensions
+        {
+            match args.extensions {
+                true => body["spec"][field] = value,
+                false => output::warning(&format!(
+                    "{called} has `spec.{field}` only with --extensions: {warning}"
+                )),
+            }
+        }
+        bodies.push(body);
+    }
+    match context.globals.json {
+        true => output::json(&json!({ "apiVersion": "v1", "kind": "List", "items": bodies })),
+        false => output::bytes(yaml::documents(&bodies).as_bytes()),
     }
 }
 

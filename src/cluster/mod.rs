@@ -7,6 +7,7 @@
 mod config;
 mod flags;
 mod keys;
+mod machines;
 mod names;
 mod network;
 mod node;
@@ -29,6 +30,7 @@ pub use config::{
 };
 pub use flags::{Component, FlagValue, Flags};
 pub use keys::{CacheKey, Recipient, SshKey, holds_private_key};
+pub use machines::{Controller, Machines, Managed};
 pub use names::{File, Mode, NodePath, Origin, Owner, SecretName, Sysctl, UnitName, UrlFile, Word};
 pub use network::{Address, Bastion, Cidr, DnsName, Endpoint};
 pub use node::{Effect, KubernetesVersion, Label, LabelValue, Role, Taint};
@@ -53,6 +55,9 @@ pub struct Cluster {
     /// There whenever a pool pulls.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub pull: Option<Pull>,
+    /// There whenever a pool is managed.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub machines: Option<Machines>,
     pub secrets: Secrets,
     pub ignition: Ignition,
     pub images: BTreeMap<Name, Image>,
@@ -73,6 +78,10 @@ impl Cluster {
         (self.pools.values()).filter_map(|pool| Some((pool, pool.pulling.as_ref()?)))
     }
 
+    pub fn managed_pools(&self) -> impl Iterator<Item = (&Pool, &Managed)> {
+        (self.pools.values()).filter_map(|pool| Some((pool, pool.managed.as_ref()?)))
+    }
+
     pub fn sites_of(&self, image: &str) -> impl Iterator<Item = (&Target, &Site)> {
         (self.sites.iter()).filter(move |(_, site)| site.images.contains(image))
     }
@@ -81,7 +90,7 @@ impl Cluster {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 pub struct Kubernetes {
     pub version: KubernetesVersion,
-    /// Absent only while no pool with a Kubernetes role has a host.
+    /// Absent only while no pool with a Kubernetes role has a listed host.
     pub endpoint: Option<Endpoint>,
     pub pods: Cidr,
     pub services: Cidr,
@@ -170,6 +179,12 @@ pub struct Image {
     pub secure_boot: Option<crate::secure_boot::Certificate>,
 }
 
+impl Image {
+    pub fn has_recipe(&self, name: &str) -> bool {
+        self.recipes.iter().any(|recipe| recipe == name)
+    }
+}
+
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 pub struct Pool {
     pub name: Name,
@@ -180,6 +195,9 @@ pub struct Pool {
     /// There for a pool whose machines are not listed. It has no `hosts`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub pulling: Option<Pulling>,
+    /// There for a pool whose machines a controller runs. It has a placement, and no `hosts`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub managed: Option<Managed>,
     /// There for a pool on a platform.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub placement: Option<Placement>,
@@ -196,9 +214,11 @@ pub struct Pool {
 }
 
 impl Pool {
-    /// Whether kbuild runs Kubernetes on its hosts. Those without an image have no binaries.
+    /// Whether kbuild runs Kubernetes on its hosts. Those without an image have no binaries, and
+    /// under Cluster API that is kubeadm's job.
     pub fn runs_kubernetes(&self) -> bool {
-        self.role.is_kubernetes() && self.image.is_some()
+        let controller = self.managed.as_ref().map(|it| it.controller);
+        self.role.is_kubernetes() && self.image.is_some() && controller != Some(Controller::Capi)
     }
 
     /// Whether each of its hosts is a Node.

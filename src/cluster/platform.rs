@@ -14,33 +14,52 @@ choice! {
         Aws = "aws",
         Azure = "azure",
         Cloudstack = "cloudstack",
+        Digitalocean = "digitalocean",
+        Docker = "docker",
+        Equinixmetal = "equinixmetal",
         Gce = "gce",
         Hetzner = "hetzner",
         Http = "http",
         Nutanix = "nutanix",
         Oci = "oci",
         Openstack = "openstack",
+        Packet = "packet",
+        Tinkerbell = "tinkerbell",
         Vsphere = "vsphere",
     }
 }
 
 impl Platform {
-    pub const ALL: [Self; 10] = [
+    pub const ALL: [Self; 15] = [
         Self::Aws,
         Self::Azure,
         Self::Cloudstack,
+        Self::Digitalocean,
+        Self::Docker,
+        Self::Equinixmetal,
         Self::Gce,
         Self::Hetzner,
         Self::Http,
         Self::Nutanix,
         Self::Oci,
         Self::Openstack,
+        Self::Packet,
+        Self::Tinkerbell,
         Self::Vsphere,
     ];
 
-    /// Such a platform has a recipe of its name. The others only keep files.
-    pub fn has_machines(self) -> bool {
-        !matches!(self, Self::Http | Self::Oci)
+    /// Where the images of its machines are published. `None` if it takes no image of a user's.
+    pub fn keeper(self) -> Option<Self> {
+        match self {
+            Self::Digitalocean | Self::Equinixmetal | Self::Packet => None,
+            Self::Docker => Some(Self::Oci),
+            Self::Tinkerbell => Some(Self::Http),
+            _ => Some(self),
+        }
+    }
+
+    pub fn keeps_images(self) -> bool {
+        self.keeper() == Some(self)
     }
 }
 
@@ -111,6 +130,7 @@ impl Site {
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 pub struct Placement {
+    /// Where its image is kept.
     pub target: Target,
     /// An image that the platform has, for a pool with no [`super::Pool::image`].
     pub stock: Option<ForeignName>,

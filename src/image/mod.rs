@@ -101,7 +101,7 @@ pub fn request(image: &Image, lock: &Lock) -> Result<Request> {
 
 /// Whether the image holds Kubernetes and CoreDNS.
 pub fn has_kubernetes(image: &Image) -> bool {
-    image.recipes.iter().any(|name| name == "kubernetes")
+    image.has_recipe(crate::recipe::KUBERNETES)
 }
 
 fn pause_image() -> Edits {

@@ -28,9 +28,6 @@ use crate::cluster::{
 };
 use crate::node::Bundle;
 
-/// The recipe that puts the binaries in an image.
-pub const RECIPE: &str = "kubernetes";
-
 const AGENT: &str = "/usr/bin/kbuild-agent";
 const DEFAULT_API_PORT: u16 = 6443;
 

@@ -58,7 +58,10 @@ fn for_pulling(cluster: &Cluster) -> Vec<Wanted> {
 
 fn for_kubernetes(cluster: &Cluster) -> Result<Vec<Wanted>> {
     let roles = BTreeSet::from_iter(cluster.pools.values().map(|pool| pool.role));
-    let has_members = roles.iter().any(|role| role.is_kubernetes());
+    // kubeadm, or whoever made the cluster, has the keys for the other managed pools.
+    let has_members = cluster.pools.values().any(|pool| {
+        pool.role.is_kubernetes() && (pool.managed.is_none() || pool.runs_kubernetes())
+    });
     let Some(kubernetes) = cluster.kubernetes.as_ref().filter(|_| has_members) else {
         return Ok(Vec::new());
     };

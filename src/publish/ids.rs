@@ -2,10 +2,12 @@
 
 use std::collections::BTreeMap;
 
+use anyhow::{Context, Error, Result, anyhow};
+use kbuild_publish::Label;
 use kbuild_store::Digest;
 
 use super::record::{Edition, Record};
-use crate::cluster::{Cluster, Pool, Target};
+use crate::cluster::{Cluster, Placement, Pool, Target};
 
 /// Some of the spec's images as they are now, by name.
 pub type Editions<'a> = BTreeMap<&'a str, Edition>;
@@ -54,6 +56,40 @@ pub fn of_pools<'a>(
     (cluster.pools.values())
         .filter_map(|pool| Some((pool, image_of(pool)?)))
         .collect()
+}
+
+/// The ID of the pool's own image on its platform, and the name that it has there.
+pub fn published<'a>(
+    cluster: &Cluster,
+    record: &'a Record,
+    editions: &Editions,
+    pool: &Pool,
+) -> Result<(&'a str, String)> {
+    let own = pool.image.as_deref().zip(pool.placement.as_ref());
+    let (image, Placement { target, .. }) = own.context("the pool has no image on a platform")?;
+    let found = (cluster.sites.get(target).zip(editions.get(image)))
+        .and_then(|(site, edition)| Some((site, record.find(target, site, *edition)?)));
+    let (site, entry) = found.ok_or_else(|| unpublished(pool, image, target))?;
+    let label = Label {
+        owner: site.owner.to_string(),
+        hash: entry.signed.unwrap_or(entry.hash),
+    };
+    Ok((
+        &entry.id,
+        if entry.manual {
+            entry.id.clone()
+        } else {
+            label.name()
+        },
+    ))
+}
+
+pub fn unpublished(pool: &Pool, image: &str, target: &Target) -> Error {
+    anyhow!(
+        "pool {} has no image ID: image/{image} as it stands is not on {target}; {}",
+        pool.name,
+        target.how_to_publish(image)
+    )
 }
 
 /// The image's ID at each of its targets that has one.

@@ -19,6 +19,10 @@ pub use additions::{Additions, ContainerImage, ImageArchive};
 
 /// Part of every image.
 const BASE: &str = "base";
+/// Puts all that kbuild's own clusters run in an image.
+pub const KUBERNETES: &str = "kubernetes";
+/// Makes an image for Cluster API.
+pub const KUBEADM: &str = "kubeadm";
 /// A user's own recipe of one of these names takes its place.
 pub const PLATFORMS: [&str; 9] = [
     "aws",
@@ -105,7 +109,7 @@ impl Recipe {
 
 /// The built-in recipes that a spec may name.
 pub fn names() -> Vec<&'static str> {
-    [&["kubernetes"][..], &PLATFORMS].concat()
+    [&[KUBERNETES][..], &PLATFORMS].concat()
 }
 
 pub fn is_built_in(name: &str) -> bool {

@@ -1,4 +1,8 @@
 //! The cluster in other systems' formats.
 
+pub mod capi;
 mod hcl;
+pub mod machine_controller;
+pub mod objects;
 pub mod tfvars;
+pub mod yaml;

@@ -1,6 +1,6 @@
 //! Variables for Terraform modules of the user's own.
 
-use anyhow::{Result, bail};
+use anyhow::Result;
 use serde_json::{Map, Value, json};
 
 use crate::cluster::Cluster;
@@ -15,11 +15,7 @@ impl Variables {
         let mut image_ids = Map::new();
         for (pool, image) in ids::of_pools(cluster, record, editions) {
             if let (PoolImage::Unpublished(_, target), Some(name)) = (&image, &pool.image) {
-                bail!(
-                    "pool {} has no image ID: image/{name} as it stands is not on {target}; {}",
-                    pool.name,
-                    target.how_to_publish(name)
-                );
+                return Err(ids::unpublished(pool, name, target));
             }
             image_ids.insert(pool.name.to_string(), image.id().into());
         }

@@ -42,7 +42,7 @@ fn are_roles_known(pools: &[PoolKeys]) -> bool {
 /// Each host is listed once, at an address that suits its role.
 pub fn hosts(pools: &[PoolKeys], ranges: &Ranges) {
     for pool in pools {
-        if let Some(pulling) = &pool.pulling {
+        if let Some(pulling) = pool.pulling.as_ref().filter(|_| !pool.is_foreign) {
             pulling.check(pool.role.as_ref().map(|role| role.value), ranges);
         }
     }
@@ -104,7 +104,9 @@ pub fn roles(pools: &[PoolKeys], keys: &KubernetesKeys) {
             .place
             .refuse_for_want_of("cluster.kubernetes", needs_version(&what));
     }
-    if !are_roles_known(pools) {
+    // Such pools may belong to a cluster that something else made. Their controller has its own rules.
+    let are_foreign = |pool: &PoolKeys| pool.is_foreign || !pool.is(Role::is_kubernetes);
+    if !are_roles_known(pools) || pools.iter().all(are_foreign) {
         return;
     }
     let Some(control) = first_role(pools, |role| role == Role::ControlPlane) else {

@@ -11,10 +11,8 @@ use super::recipes::Library;
 use super::settings::without_repeats;
 use super::{Files, config};
 use crate::cluster::{Arch, Image, Invalid, Name, Package, Repository, Size, Suite};
-use crate::recipe::Additions;
+use crate::recipe::{Additions, KUBEADM, KUBERNETES};
 use crate::secure_boot::Certificate;
-
-pub const KUBERNETES_RECIPE: &str = "kubernetes";
 
 /// Tables that others refer to by name. One that was refused keeps its name, so that its mistake
 /// is not reported again at each reference.
@@ -151,14 +149,26 @@ fn recipes(table: &mut Table, has_kubernetes: bool, library: &Library) -> Option
     };
     let check = |name: At<&str>| {
         let names = library.with_needs(&name)?;
-        if names.iter().any(|name| name == KUBERNETES_RECIPE) && !has_kubernetes {
+        let brings_kubernetes = |name: &String| [KUBERNETES, KUBEADM].contains(&name.as_str());
+        if names.iter().any(brings_kubernetes) && !has_kubernetes {
             (name.place).refuse_for_want_of("cluster.kubernetes", needs_version("this recipe"));
         }
         Some(names)
     };
     let checked: Vec<_> = field.read::<Vec<_>>()?.into_iter().map(check).collect();
     let checked: Vec<_> = checked.into_iter().collect::<Option<_>>()?;
-    Some(without_repeats(checked.concat()))
+    let all = without_repeats(checked.concat());
+    if [KUBERNETES, KUBEADM]
+        .iter()
+        .all(|name| all.iter().any(|it| it == name))
+    {
+        let cause = format!("`{KUBERNETES}` and `{KUBEADM}` each bring a kubelet of their own");
+        field.place.refuse(
+            cause,
+            format!("keep `{KUBEADM}` for Cluster API, and otherwise `{KUBERNETES}`"),
+        );
+    }
+    Some(all)
 }
 
 pub fn needs_version(what: &str) -> Invalid {

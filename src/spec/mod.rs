@@ -1,7 +1,7 @@
 //! From the text of `kbuild.toml` to a [`Cluster`], or to every mistake in it.
 //!
 //! [`reader`] walks TOML and knows no key. `settings`, `images`, `pools`, `providers`, `pull`,
-//! `config` and `recipes` each read their tables, and `checks` holds the rules that span tables.
+//! `machines`, `config` and `recipes` each read their tables, and `checks` holds the rules that span tables.
 //! Parsing is pure: the files that a spec names come through
 //! [`Files`]. [`Starter`] goes the other way, and writes a first spec.
 
@@ -9,7 +9,9 @@ mod checks;
 mod config;
 mod files;
 mod images;
+mod keyed;
 mod kubernetes;
+mod machines;
 mod pools;
 mod providers;
 mod pull;
@@ -28,6 +30,8 @@ pub use values::arch;
 
 use crate::cluster::{Cluster, Network};
 use config::{Layer, Layers};
+use machines::MachinesKeys;
+use pools::Around;
 use providers::Providers;
 use pull::PullKeys;
 use reader::Table;
@@ -78,7 +82,16 @@ fn cluster(spec: &mut Table, library: &Library) -> Option<Cluster> {
         &mut providers,
     );
     let mut layers = Layers::read(layer, spec, library);
-    let pools = pools::pools(spec, &images, &ssh, library, &mut providers);
+    let mut machines = spec.table("machines", MachinesKeys::read);
+    let mut around = Around {
+        images: &images,
+        ssh: &ssh,
+        library,
+        providers: &mut providers,
+        machines: &mut machines,
+        has_pull_table: spec.has("pull"),
+    };
+    let pools = pools::pools(spec, &mut around);
 
     checks::hosts(&pools, &ranges);
     checks::roles(&pools, &keys);
@@ -103,11 +116,15 @@ fn cluster(spec: &mut Table, library: &Library) -> Option<Cluster> {
         ssh,
         cache,
         pull,
+        machines: machines.finish(),
         secrets,
         ignition,
         images: images.finish(),
         pools: pools.collect(),
     };
     layers.merge_into(&mut cluster, library);
+    if spec.place.is_all_valid() {
+        machines::check(spec, &cluster);
+    }
     Some(cluster)
 }

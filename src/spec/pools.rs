@@ -3,22 +3,27 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::config::{Layer, PoolLayers};
-use super::images::{KUBERNETES_RECIPE, Named};
-use super::providers::Providers;
+use super::images::Named;
+use super::machines::MachinesKeys;
+use super::providers::{Providers, platform_of};
 use super::pull::PullingKeys;
 use super::reader::{At, Field, Place, Table};
 use super::recipes::Library;
 use super::values;
 use crate::cluster::{
-    Cidr, Config, Host, Image, Invalid, Label, LabelValue, MaxUnavailable, Name, Placement, Pool,
-    Role, Span, Ssh, Taint,
+    Cidr, Config, Controller, Host, Image, Invalid, Label, LabelValue, Managed, MaxUnavailable,
+    Name, Placement, Pool, Role, Span, Ssh, Taint,
 };
+use crate::recipe::{KUBEADM, KUBERNETES};
 
 /// As much of a pool as was valid, so that the checks across pools can still run.
 pub struct PoolKeys<'d> {
     pub role: Option<At<'d, Role>>,
     pub hosts: Vec<HostKeys<'d>>,
     pub pulling: Option<PullingKeys<'d>>,
+    pub managed: Option<Managed>,
+    /// Whether it is managed, and something other than kbuild sets up Kubernetes on it.
+    pub is_foreign: bool,
     name: Option<Name>,
     image: Option<Name>,
     placement: Option<Placement>,
@@ -41,9 +46,10 @@ impl PoolKeys<'_> {
         self.role.as_ref().is_some_and(|role| test(role.value))
     }
 
-    /// How many machines it may come to have.
+    /// How many machines that kbuild sets up it may come to have.
     pub fn most_machines(&self) -> usize {
-        let count = self.pulling.as_ref().and_then(|pulling| pulling.count);
+        let pulling = self.pulling.as_ref().filter(|_| !self.is_foreign);
+        let count = pulling.and_then(|pulling| pulling.count);
         count.map_or(self.hosts.len(), |count| count.max as usize)
     }
 
@@ -66,6 +72,7 @@ impl PoolKeys<'_> {
             image: self.image,
             hosts,
             pulling: self.pulling.and_then(|keys| keys.finish(nodes)),
+            managed: self.managed,
             placement: self.placement,
             labels: self.labels,
             taints: self.taints,
@@ -78,58 +85,114 @@ impl PoolKeys<'_> {
     }
 }
 
+/// The rest of the spec, as pools refer to it.
+pub struct Around<'a, 'd> {
+    pub images: &'a Named<'d, Image>,
+    pub ssh: &'a Ssh,
+    pub library: &'a Library<'a>,
+    pub providers: &'a mut Providers<'d>,
+    pub machines: &'a mut MachinesKeys,
+    pub has_pull_table: bool,
+}
+
 /// In the order of the text.
-pub fn pools<'d>(
-    spec: &mut Table<'d>,
-    images: &Named<Image>,
-    ssh: &Ssh,
-    library: &Library,
-    providers: &mut Providers,
-) -> Vec<PoolKeys<'d>> {
-    let read = |field: &Field<'d>| {
-        field.table(|table| {
-            let role: Option<At<Role>> = table.required("role", "\"worker\"");
-            let known_role = role.as_ref().map(|role| role.value);
-            let image = (table.optional("image")).and_then(|name| image(&name, images, known_role));
-            let pool = PoolKeys {
-                name: field.read_name(),
-                role,
-                image: image.map(|image| image.name.clone()),
-                placement: providers.place(table, image),
-                hosts: table
-                    .entries("hosts")
-                    .iter()
-                    .map(|field| host(field, ssh, library))
-                    .collect(),
-                pulling: PullingKeys::read(table, known_role),
-                labels: table.map("labels", Field::read),
-                taints: taints(table.or_default("taints")),
-                max_unavailable: table.or_default("max_unavailable"),
-                drain_timeout: table.or("drain_timeout", Span::minutes(10)),
-                layer: Layer::with_recipes(format!("pool {}", field.name), table, library),
-            };
-            let marks_nodes = !pool.labels.is_empty() || !pool.taints.is_empty();
-            if let Some(role) = known_role.filter(|role| marks_nodes && !role.is_node()) {
-                let cause =
-                    format!("labels and taints do nothing here: {role} hosts run no kubelet");
-                table.place.warn(cause, "remove them, or change the role");
-            }
-            pool
-        })
-    };
+pub fn pools<'d>(spec: &mut Table<'d>, around: &mut Around) -> Vec<PoolKeys<'d>> {
+    let read = |field: &Field<'d>| field.table(|table| pool(field, table, around));
     spec.entries("pools").iter().filter_map(read).collect()
 }
 
-fn image<'a>(name: &At<&str>, images: &'a Named<Image>, role: Option<Role>) -> Option<&'a Image> {
+fn pool<'d>(field: &Field<'d>, table: &mut Table<'d>, around: &mut Around) -> PoolKeys<'d> {
+    let Around { ssh, library, .. } = *around;
+    let role: Option<At<Role>> = table.required("role", "\"worker\"");
+    let known_role = role.as_ref().map(|role| role.value);
+    let platform = platform_of(table);
+    let is_managed = platform.is_some() && around.machines.manages(table, known_role);
+    let controller = around.machines.controller().filter(|_| is_managed);
+    let recipe = match controller {
+        Some(Controller::Capi) => Some(KUBEADM),
+        None if is_managed => None,
+        _ => Some(KUBERNETES),
+    };
+    let needed = known_role.filter(|role| role.is_kubernetes()).zip(recipe);
+    let image = (table.optional("image")).and_then(|name| image(&name, around.images, needed));
+    let has_image = table.has("image");
+    let (placement, machine) = platform
+        .and_then(|(platform, field)| {
+            field.table(|table| {
+                let machines = is_managed.then_some(&*around.machines);
+                let placement =
+                    (around.providers).place(platform, table, has_image, image, machines);
+                if !is_managed {
+                    around.machines.refuse_leftovers(platform, table);
+                    return (placement, None);
+                }
+                let machine = around.machines.machine(platform, table);
+                (placement, machine.map(|it| (platform, it)))
+            })
+        })
+        .unwrap_or_default();
+    let managed = is_managed
+        .then(|| around.machines.pool(table, machine))
+        .flatten();
+    let hosts = table.entries("hosts");
+    let pulling = match is_managed {
+        true => {
+            let is_kubeadm = controller != Some(Controller::MachineController);
+            let pulls = has_image && (around.has_pull_table || !is_kubeadm);
+            let count = managed.as_ref().map(|it| it.count);
+            PullingKeys::of_managed(table, count, pulls, is_kubeadm)
+        }
+        false => PullingKeys::read(table, known_role),
+    };
+    if let Some(At { value, place }) = &role
+        && controller == Some(Controller::MachineController)
+        && *value != Role::Worker
+    {
+        let cause = format!("machine-controller runs only workers, and no {value} machine");
+        place.refuse(cause, "list these in `hosts`");
+    }
+    let pool = PoolKeys {
+        name: field.read_name(),
+        role,
+        image: image.map(|image| image.name.clone()),
+        placement,
+        hosts: hosts
+            .iter()
+            .map(|field| host(field, ssh, library))
+            .collect(),
+        is_foreign: is_managed && !(has_image && recipe == Some(KUBERNETES)),
+        pulling,
+        managed,
+        labels: table.map("labels", Field::read),
+        taints: taints(table.or_default("taints")),
+        max_unavailable: table.or_default("max_unavailable"),
+        drain_timeout: table.or("drain_timeout", Span::minutes(10)),
+        layer: Layer::with_recipes(format!("pool {}", field.name), table, library),
+    };
+    let marks_nodes = !pool.labels.is_empty() || !pool.taints.is_empty();
+    if let Some(role) = known_role.filter(|role| marks_nodes && !role.is_node()) {
+        let cause = format!("labels and taints do nothing here: {role} hosts run no kubelet");
+        table.place.warn(cause, "remove them, or change the role");
+    }
+    pool
+}
+
+/// `needed` is the pool's role, and the recipe that it calls for.
+fn image<'a>(
+    name: &At<&str>,
+    images: &'a Named<Image>,
+    needed: Option<(Role, &str)>,
+) -> Option<&'a Image> {
     let (found, image) = images.look_up(name)?;
-    let has_recipe = image
-        .recipes
-        .iter()
-        .any(|recipe| recipe == KUBERNETES_RECIPE);
-    if let Some(role) = role.filter(|role| role.is_kubernetes() && !has_recipe) {
+    if let Some((role, recipe)) = needed.filter(|(_, recipe)| !image.has_recipe(recipe)) {
+        let what = if recipe == KUBEADM {
+            "kubeadm"
+        } else {
+            "Kubernetes"
+        };
         let invalid = Invalid::new(
-            format!("the role {role} needs Kubernetes, which the image {found} lacks"),
-            format!("add `recipes = [\"{KUBERNETES_RECIPE}\"]` under `[images.{found}]`"),
+            format!("the role {role} needs {what}, which the image {found} lacks"),
+            format!("add `recipes = [\"{recipe}\"]` under `[images.{found}]`"),
         );
         name.place
             .refuse_for_want_of(&format!("images.{found}.recipes"), invalid);

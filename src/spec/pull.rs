@@ -109,20 +109,50 @@ impl<'d> PullingKeys<'d> {
             }
             return None;
         };
-        if pool.has("hosts") {
-            let cause = "a pool has either `hosts` or `count`";
-            (count.name_place).refuse(cause, "give the listed hosts a pool of their own");
-        } else if let Some(role @ (Role::ControlPlane | Role::Etcd)) = role {
+        if let (true, Some(role @ (Role::ControlPlane | Role::Etcd))) =
+            (is_alone(pool, &count), role)
+        {
             let cause = format!("{role} hosts cannot join by themselves");
-            count.name_place.refuse(cause, "list them in `hosts`");
+            let remedy =
+                "list them in `hosts`, or for Cluster API, add `[machines]` and a platform's table";
+            count.name_place.refuse(cause, remedy);
         }
         Some(Self {
-            count: count.read(),
+            count: read_count(&count, |_| ()),
             place: count.name_place,
             names: names.and_then(filled),
             addresses: addresses.and_then(filled),
             store_credentials: credentials.and_then(|field| field.read()),
         })
+    }
+
+    /// For a pool whose machines a controller runs. kubeadm admits Nodes by rules of its own.
+    pub fn of_managed(
+        pool: &mut Table<'d>,
+        count: Option<Count>,
+        pulls: bool,
+        is_kubeadm: bool,
+    ) -> Option<Self> {
+        let written = pool.field("count")?;
+        is_alone(pool, &written);
+        let mut read = |key, applies: bool| {
+            let field = pool.field(key)?;
+            if !applies {
+                let cause = format!(
+                    "`{key}` does nothing here, as these machines do not join or pull through kbuild"
+                );
+                field.name_place.refuse(cause, "remove it");
+            }
+            applies.then_some(field)
+        };
+        let keys = Self {
+            place: written.name_place,
+            count,
+            names: read("names", pulls && !is_kubeadm).and_then(filled),
+            addresses: read("addresses", pulls && !is_kubeadm).and_then(filled),
+            store_credentials: read("store_credentials", pulls).and_then(|field| field.read()),
+        };
+        pulls.then_some(keys)
     }
 
     /// Nodes are admitted by their addresses, so a pool of workers has to say which.
@@ -177,25 +207,41 @@ fn filled<'d, T: FromField<'d>>(field: Field<'d>) -> Option<Vec<T>> {
     Some(field.read().unwrap_or_default())
 }
 
-impl FromField<'_> for Count {
-    fn from_field(field: &Field) -> Option<Self> {
-        if !field.value.is_table() {
-            return field.mismatch("a table", "write `{ min = 1, max = 5 }`");
-        }
-        let (min, max) = field.table(|table| {
-            let mut number = |key, example| node_count(&table.required(key, example)?);
-            (number("min", "1"), number("max", "5"))
-        })?;
-        let (min, max) = min.zip(max)?;
-        if min > max {
-            let cause = format!("`min` is {min}, more than `max`, which is {max}");
-            return field.place.error(Invalid::new(cause, "raise `max`"));
-        }
-        Some(Self { min, max })
+/// Whether the pool has no `hosts` beside its `count`.
+fn is_alone(pool: &Table, count: &Field) -> bool {
+    if pool.has("hosts") {
+        let cause = "a pool has either `hosts` or `count`";
+        (count.name_place).refuse(cause, "give the listed hosts a pool of their own");
     }
+    !pool.has("hosts")
 }
 
-fn node_count(field: &Field) -> Option<u32> {
+/// A number, or a table whose other keys `more` reads.
+pub fn read_count<'d>(field: &Field<'d>, more: impl FnOnce(&mut Table<'d>)) -> Option<Count> {
+    if field.value.is_integer() {
+        return node_count(field).map(|min| Count { min, max: min });
+    }
+    if !field.value.is_table() {
+        return field.mismatch(
+            "a number or a table",
+            "write `3`, or `{ min = 1, max = 5 }`",
+        );
+    }
+    let (min, max) = field.table(|table| {
+        let mut number = |key, example| node_count(&table.required(key, example)?);
+        let both = (number("min", "1"), number("max", "5"));
+        more(table);
+        both
+    })?;
+    let (min, max) = min.zip(max)?;
+    if min > max {
+        let cause = format!("`min` is {min}, more than `max`, which is {max}");
+        return field.place.error(Invalid::new(cause, "raise `max`"));
+    }
+    Some(Count { min, max })
+}
+
+pub fn node_count(field: &Field) -> Option<u32> {
     let count = u32::try_from(field.read::<i128>()?).ok();
     count.filter(|count| *count <= MOST_NODES).or_else(|| {
         let form = format!("use 0 to {MOST_NODES}");

@@ -13,6 +13,7 @@ from_text!(
     CacheKey,
     CacheUrl,
     Cidr,
+    Controller,
     DnsName,
     Endpoint,
     ForeignName,

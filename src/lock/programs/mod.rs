@@ -104,6 +104,11 @@ fn is_unserved(error: &anyhow::Error) -> bool {
 }
 
 impl Lock {
+    pub fn version(&self, product: Product) -> Result<&str> {
+        let locked = self.programs.get(&product).map(|it| it.version.as_str());
+        locked.ok_or_else(|| anyhow::anyhow!("kbuild.lock has no {}", product.name()))
+    }
+
     /// The downloads that hold Kubernetes and CoreDNS for `arch`.
     pub fn programs(&self, arch: Arch) -> Vec<Programs> {
         let describe = |(product, locked, file): (Product, &LockedProduct, &LockedFile)| Programs {

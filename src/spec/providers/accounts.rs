@@ -25,12 +25,12 @@ pub fn read<'d>(platform: Platform, table: &mut Table<'d>) -> Option<Account<'d>
         Platform::Azure => azure(table),
         Platform::Cloudstack => Some(cloudstack(table)),
         Platform::Gce => gce(table).map(everywhere),
-        Platform::Hetzner => None,
         Platform::Http => http(table).map(everywhere),
         Platform::Nutanix => Some(everywhere(nutanix(table))),
         Platform::Oci => oci(table).map(everywhere),
         Platform::Openstack => Some(openstack(table)),
         Platform::Vsphere => Some(everywhere(vsphere(table))),
+        _ => None,
     }
 }
 

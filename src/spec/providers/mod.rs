@@ -4,11 +4,13 @@ mod accounts;
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use super::machines::MachinesKeys;
 use super::reader::{At, Field, Place, Table};
 use super::settings::without_repeats;
 use crate::cluster::{
     ForeignName, Image, Invalid, Name, Placement, Platform, Region, Site, Target,
 };
+use crate::recipe::PLATFORMS;
 use accounts::Account;
 
 pub struct Providers<'d> {
@@ -58,6 +60,19 @@ fn region(platform: Platform, field: &Field) -> Option<String> {
     }
 }
 
+/// A pool's platform table, if it has one.
+pub fn platform_of<'d>(pool: &mut Table<'d>) -> Option<(Platform, Field<'d>)> {
+    let given = Platform::ALL.map(|platform| Some((platform, pool.field(platform.name())?)));
+    let mut given = Vec::from_iter(given.into_iter().flatten());
+    given.sort_by_key(|(_, field)| field.name_place.offset());
+    let (first, others) = given.split_first()?;
+    for (_, other) in others {
+        let cause = format!("this pool is on {} already", first.0);
+        (other.name_place).refuse(cause, "give each platform a pool of its own");
+    }
+    Some(first.clone())
+}
+
 impl<'d> Provider<'d> {
     fn read(platform: Platform, table: &mut Table<'d>) -> Self {
         let is_written = !table.place.is_default();
@@ -82,7 +97,11 @@ impl<'d> Providers<'d> {
             (platform, provider)
         };
         Self {
-            tables: Platform::ALL.map(read).into(),
+            tables: (Platform::ALL
+                .into_iter()
+                .filter(|it| it.keeps_images())
+                .map(read))
+            .collect(),
             sent: BTreeMap::new(),
         }
     }
@@ -90,7 +109,14 @@ impl<'d> Providers<'d> {
     /// Reads an image's `publish`.
     pub fn publish(&mut self, table: &mut Table, image: Option<&Name>) {
         for At { value, place } in table.or_default::<Vec<At<Platform>>>("publish") {
-            let first = self.tables[&value].regions.first().cloned();
+            let Some(provider) = self.tables.get(&value) else {
+                let remedy = value
+                    .keeper()
+                    .map_or("remove it".into(), |it| format!("use \"{it}\""));
+                place.refuse(format!("{value} keeps no images"), remedy);
+                continue;
+            };
+            let first = provider.regions.first().cloned();
             if let (None, Some(Regional { many, example, .. })) =
                 (&first, Regional::required(value))
             {
@@ -109,35 +135,42 @@ impl<'d> Providers<'d> {
         }
     }
 
-    /// Reads a pool's platform table, if it has one.
-    pub fn place(&mut self, pool: &mut Table, image: Option<&Image>) -> Option<Placement> {
-        let given = Platform::ALL.map(|platform| Some((platform, pool.field(platform.name())?)));
-        let mut given = Vec::from_iter(given.into_iter().flatten());
-        given.sort_by_key(|(_, field)| field.name_place.offset());
-        let ((platform, field), others) = given.split_first()?;
-        for (_, other) in others {
-            let cause = format!("this pool is on {platform} already");
-            (other.name_place).refuse(cause, "give each platform a pool of its own");
-        }
-        let (platform, place) = (*platform, &field.name_place);
-        let (region, stock) = field.table(|table| {
-            let stock: Option<At<ForeignName>> = table.optional("image");
-            (self.region_of_pool(platform, table), stock)
-        })?;
-        if let Some(stock) = stock.as_ref().filter(|_| pool.has("image")) {
+    /// Reads where a pool's image is kept, from its platform's table. A managed pool has `machines`.
+    pub fn place(
+        &mut self,
+        platform: Platform,
+        table: &mut Table,
+        has_image: bool,
+        image: Option<&Image>,
+        machines: Option<&MachinesKeys>,
+    ) -> Option<Placement> {
+        let stock: Option<At<ForeignName>> = table.optional("image");
+        if let Some(stock) = stock.as_ref().filter(|_| has_image) {
             let cause = "a pool starts from either one of the spec's images or a stock image";
-            stock
-                .place
-                .refuse(cause, "remove one of its two `image` keys");
+            (stock.place).refuse(cause, "remove one of its two `image` keys");
         }
-        let target = Target {
-            platform,
-            region: region?,
+        let keeper = platform.keeper();
+        if keeper.is_none() && (has_image || stock.is_some()) {
+            table.place.refuse(
+                format!(
+                    "machine-controller cannot start a {platform} machine from an image of yours"
+                ),
+                "remove `image`; the machines then get the platform's own image of their system",
+            );
+        }
+        // With nothing to publish, a managed pool's region is its controller's concern alone.
+        let region = match machines {
+            Some(_) if !has_image => None,
+            _ => self.region_of_pool(platform, table, machines)?,
         };
-        if let Some(Image { name, recipes, .. }) = image {
-            self.send(Some(name), &target, place);
-            if platform.has_machines() && !recipes.iter().any(|it| it == platform.name()) {
-                place.warn(
+        let target = Target {
+            platform: keeper.unwrap_or(platform),
+            region,
+        };
+        if let Some(image @ Image { name, .. }) = image.filter(|_| keeper.is_some()) {
+            self.send(Some(name), &target, &table.place);
+            if PLATFORMS.contains(&platform.name()) && !image.has_recipe(platform.name()) {
+                table.place.warn(
                     format!(
                         "the image {name} lacks the drivers and user data source for {platform}"
                     ),
@@ -152,10 +185,22 @@ impl<'d> Providers<'d> {
     }
 
     /// The outer `None` was refused.
-    fn region_of_pool(&self, platform: Platform, table: &mut Table) -> Option<Option<String>> {
+    fn region_of_pool(
+        &self,
+        platform: Platform,
+        table: &mut Table,
+        machines: Option<&MachinesKeys>,
+    ) -> Option<Option<String>> {
         let Some(Regional { one, many, example }) = Regional::of(platform) else {
             return Some(None);
         };
+        let shared = machines.and_then(|it| it.default_text(platform, one));
+        if let Some(shared) = shared.filter(|_| !table.has(one)) {
+            return Some(Some(match platform {
+                Platform::Aws | Platform::Azure => shared.to_lowercase(),
+                _ => shared.to_owned(),
+            }));
+        }
         match (table.field(one), &self.tables[&platform].regions[..]) {
             (Some(field), _) => region(platform, &field).map(Some),
             (None, [only]) => Some(Some(only.clone())),

@@ -7,7 +7,7 @@ use serde::Serialize;
 
 use super::Finding;
 use super::text::Text;
-use crate::cluster::holds_private_key;
+use crate::cluster::{Platform, holds_private_key};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "lowercase")]
@@ -73,9 +73,14 @@ pub(super) fn locate(file: &str, text: &Text, mut findings: Vec<Finding>) -> Vec
 fn may_hold_credentials(key: &str, line: &str) -> bool {
     let is_login = |word: &str| word.split_once('@').is_some_and(|it| it.0.contains(':'));
     let has_query = |word: &str| word.contains("://") && word.contains('?');
-    let names = ["api_key", "apikey", "password", "secret", "token"];
+    let names = ["key", "password", "secret", "service_account", "token"];
+    let is_account = match Vec::from_iter(key.split('.').take(3))[..] {
+        ["providers" | "machines", ..] | ["pools", _, "machines"] => true,
+        ["pools", _, table] => table.parse::<Platform>().is_ok(),
+        _ => false,
+    };
     (line.split([' ', '"', '\''])).any(|word| is_login(word) || has_query(word))
-        || key.starts_with("providers") && names.iter().any(|it| line.to_lowercase().contains(it))
+        || is_account && names.iter().any(|it| line.to_lowercase().contains(it))
 }
 
 impl Excerpt {

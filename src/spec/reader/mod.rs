@@ -146,6 +146,12 @@ impl Place<'_> {
         self.is_default
     }
 
+    /// Whether its document has had no error so far.
+    pub fn is_all_valid(&self) -> bool {
+        let findings = self.document.findings.borrow();
+        findings.iter().all(|it| it.severity == Severity::Warning)
+    }
+
     pub fn offset(&self) -> usize {
         self.span.start
     }

@@ -44,6 +44,33 @@ impl<'d> Table<'d> {
             .is_some_and(|entries| entries.contains_key(key))
     }
 
+    pub fn was_asked(&self, key: &str) -> bool {
+        self.known.contains(&key)
+    }
+
+    /// Passes over the keys that have not been asked for, since an error has left them no meaning.
+    pub fn skip_rest(&mut self) {
+        self.entries = None;
+    }
+
+    /// The place of the key with these parts, or of the nearest table above it that is written.
+    pub fn nearest(&self, parts: &[String]) -> Place<'d> {
+        let found = (parts.split_first())
+            .zip(self.entries)
+            .and_then(|((first, rest), entries)| {
+                Some((self.wrap(entries.get_key_value(first.as_str())?), rest))
+            });
+        let Some((field, rest)) = found else {
+            return self.place.clone();
+        };
+        let inner = Self {
+            place: field.name_place,
+            entries: field.value.as_table(),
+            known: Vec::new(),
+        };
+        inner.nearest(rest)
+    }
+
     pub fn field(&mut self, key: &'static str) -> Option<Field<'d>> {
         if !self.known.contains(&key) {
             self.known.push(key);

@@ -1,0 +1,68 @@
+//! The values in the Secrets that go to a controller of machines.
+
+use std::collections::BTreeSet;
+
+use anyhow::{Context, Result, ensure};
+use kbuild_store::Progress;
+use time::OffsetDateTime;
+
+use super::user_data::UserData;
+use super::{Catalogue, Values, pull_files};
+use crate::cluster::Body;
+use crate::render::objects::Hidden;
+use crate::secrets::{Access, Editor, Secret};
+
+impl Catalogue<'_> {
+    /// One value for each of `hidden`.
+    pub fn reveal_hidden(
+        &self,
+        hidden: &[&Hidden],
+        access: Access,
+        now: OffsetDateTime,
+        progress: &dyn Progress,
+    ) -> Result<Vec<Secret>> {
+        if !hidden.iter().all(|it| matches!(it, Hidden::File(_))) {
+            let all = BTreeSet::from_iter(self.certificates.iter().map(|it| &it.name));
+            self.issued(&all, access, now, progress)?;
+        }
+        let editor = Editor::open(access, progress)?;
+        hidden.iter().map(|it| self.value(it, &editor)).collect()
+    }
+
+    fn value(&self, hidden: &Hidden, editor: &Editor) -> Result<Secret> {
+        let cluster = self.cluster;
+        let files = |pool| pull_files::of(cluster, &cluster.pools[pool], Values::Revealed(editor));
+        Ok(match hidden {
+            Hidden::CloudInit(pool) => {
+                let data = UserData::new(cluster, &cluster.pools[pool], None, files(pool)?);
+                Secret::new(data.cloud_init()?)
+            }
+            Hidden::PullFile(pool, path) => {
+                let file = files(pool)?.into_iter().find(|file| file.path == *path);
+                Secret::new(
+                    file.with_context(|| format!("pool {pool} has no {path}"))?
+                        .text,
+                )
+            }
+            Hidden::File(body) => spliced(body, editor)?,
+            Hidden::Certificate(name) => Secret::new(editor.secrets().require(name)?.bundle()),
+            Hidden::PrivateKey(name) => editor.reveal(name)?,
+        })
+    }
+}
+
+fn spliced(body: &Body, editor: &Editor) -> Result<Secret> {
+    let (mut bytes, mut done) = (Vec::new(), 0);
+    for (offset, name) in &body.secrets {
+        let short = name.for_user().unwrap_or(name.as_str());
+        ensure!(
+            editor.secrets().get(name).is_some(),
+            "the secret {short} is not set; run `kbuild secret set {short}`"
+        );
+        bytes.extend(&body.bytes[done..*offset]);
+        bytes.extend(editor.reveal(name)?.expose());
+        done = *offset;
+    }
+    bytes.extend(&body.bytes[done..]);
+    Ok(Secret::new(bytes))
+}

@@ -1,0 +1,11 @@
+//! The keys of this route.
+
+use super::Route;
+
+pub static ROUTE: Route = Route {
+    namespace: "kube-system",
+    cluster: &[],
+    pool: &[],
+    providers: &[],
+    check: |_| Vec::new(),
+};
