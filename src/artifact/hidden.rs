@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 
 use anyhow::{Context, Result, ensure};
+use base64::prelude::{BASE64_STANDARD, Engine};
 use kbuild_store::Progress;
 use time::OffsetDateTime;
 
@@ -21,7 +22,7 @@ impl Catalogue<'_> {
         now: OffsetDateTime,
         progress: &dyn Progress,
     ) -> Result<Vec<Secret>> {
-        if !hidden.iter().all(|it| matches!(it, Hidden::File(_))) {
+        if hidden.iter().any(|it| is_issued(it)) {
             let all = BTreeSet::from_iter(self.certificates.iter().map(|it| &it.name));
             self.issued(&all, access, now, progress)?;
         }
@@ -45,10 +46,25 @@ impl Catalogue<'_> {
                 )
             }
             Hidden::File(body) => spliced(body, editor)?,
+            Hidden::Base64(inner) => Secret::new(in_base64(self.value(inner, editor)?.expose())),
             Hidden::Certificate(name) => Secret::new(editor.secrets().require(name)?.bundle()),
             Hidden::PrivateKey(name) => editor.reveal(name)?,
         })
     }
+}
+
+fn is_issued(hidden: &Hidden) -> bool {
+    match hidden {
+        Hidden::File(_) => false,
+        Hidden::Base64(inner) => is_issued(inner),
+        _ => true,
+    }
+}
+
+/// In lines, because Cluster API's Docker provider reads no long one.
+pub fn in_base64(bytes: &[u8]) -> String {
+    let lines = bytes.chunks(57).map(|part| BASE64_STANDARD.encode(part));
+    lines.map(|line| line + "\n").collect()
 }
 
 fn spliced(body: &Body, editor: &Editor) -> Result<Secret> {

@@ -11,5 +11,7 @@ mod user_data;
 
 pub use catalogue::{Artifact, Catalogue, NoMatch, Source};
 pub use documents::{Document, Subject};
-pub use pull_files::Values;
+pub use hidden::in_base64;
+pub use pull_files::{Values, paths as pull_paths};
 pub use render::{Kept, Rendered, keep};
+pub use user_data::{IDENTITY_PATH, identity};

@@ -41,27 +41,28 @@ pub(super) fn of(cluster: &Cluster, pool: &Pool, values: Values) -> Result<Vec<F
             None => Ok(keys::pool_key(editor, &pool.name)?.to_text()),
         },
     };
-    let mut files = vec![File {
-        path: POOL_KEY_PATH,
-        mode: 0o600,
-        text: text(&keys::pool_key_name(&pool.name))?,
-    }];
-    let credentials = match credentials_of(cluster, pool) {
-        Some(name) => Some(text(&name)?),
-        None => pull.trial_folder.as_ref().map(|_| TRIAL_CREDENTIALS.into()),
+    let file = |(path, mode)| {
+        let text = match (path, credentials_of(cluster, pool)) {
+            (POOL_KEY_PATH, _) => text(&keys::pool_key_name(&pool.name))?,
+            (STORE_ENVIRONMENT_PATH, Some(name)) => text(&name)?,
+            (STORE_ENVIRONMENT_PATH, None) => TRIAL_CREDENTIALS.into(),
+            _ => pull::settings(pull, root).to_text()?,
+        };
+        Ok(File { path, mode, text })
     };
-    files.extend(credentials.map(|text| File {
-        path: STORE_ENVIRONMENT_PATH,
-        mode: 0o600,
-        text,
-    }));
+    paths(cluster, pool).into_iter().map(file).collect()
+}
+
+/// The files of a pool that pulls, with their modes.
+pub fn paths(cluster: &Cluster, pool: &Pool) -> Vec<(&'static str, u32)> {
+    let is_trial = (cluster.pull.as_ref()).is_some_and(|pull| pull.trial_folder.is_some());
+    let mut all = vec![(POOL_KEY_PATH, 0o600)];
+    if is_trial || credentials_of(cluster, pool).is_some() {
+        all.push((STORE_ENVIRONMENT_PATH, 0o600));
+    }
     // Last, because the agent starts when this one appears.
-    files.push(File {
-        path: SETTINGS_PATH,
-        mode: 0o644,
-        text: pull::settings(pull, root).to_text()?,
-    });
-    Ok(files)
+    all.push((SETTINGS_PATH, 0o644));
+    all
 }
 
 pub(super) fn credentials_of(cluster: &Cluster, pool: &Pool) -> Option<Name> {

@@ -14,7 +14,7 @@ use serde_json::{Value, json};
 use crate::cluster::{Cluster, Host, IgnitionVersion, Pool};
 use crate::render::yaml::quoted;
 
-const IDENTITY_PATH: &str = "/etc/kbuild/identity.json";
+pub const IDENTITY_PATH: &str = "/etc/kbuild/identity.json";
 const IDENTITY_FORMAT: u32 = 1;
 const SUDO_RULE: &str = "ALL=(ALL) NOPASSWD:ALL";
 
@@ -112,23 +112,28 @@ impl<'a> UserData<'a> {
     }
 
     fn identity(&self) -> Result<String> {
-        #[derive(Serialize)]
-        struct Identity<'a> {
-            format: u32,
-            cluster: &'a str,
-            pool: &'a str,
-            #[serde(skip_serializing_if = "Option::is_none")]
-            host: Option<&'a str>,
-        }
-
-        let identity = Identity {
-            format: IDENTITY_FORMAT,
-            cluster: self.cluster,
-            pool: self.pool,
-            host: self.host,
-        };
-        Ok(serde_json::to_string(&identity)? + "\n")
+        identity(self.cluster, self.pool, self.host)
     }
+}
+
+/// The text at [`IDENTITY_PATH`].
+pub fn identity(cluster: &str, pool: &str, host: Option<&str>) -> Result<String> {
+    #[derive(Serialize)]
+    struct Identity<'a> {
+        format: u32,
+        cluster: &'a str,
+        pool: &'a str,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        host: Option<&'a str>,
+    }
+
+    let identity = Identity {
+        format: IDENTITY_FORMAT,
+        cluster,
+        pool,
+        host,
+    };
+    Ok(serde_json::to_string(&identity)? + "\n")
 }
 
 fn ignition_file(path: &str, mode: u32, text: &str) -> Value {

@@ -107,7 +107,8 @@ pub fn joining_layer(
     make().with_context(|| format!("cannot make the config that joins pool {}", pool.name))
 }
 
-fn bundle(cluster: &Cluster, pool: &Pool, config: &Config) -> Result<Bundle> {
+/// What a layer is packed from.
+pub fn bundle(cluster: &Cluster, pool: &Pool, config: &Config) -> Result<Bundle> {
     let mut bundle = kubernetes::shared(cluster, pool, config)?;
     bundle.overlay(config);
     Ok(bundle)

@@ -158,6 +158,8 @@ pub enum Hidden {
     PullFile(Name, &'static str),
     /// A file of the config, with the user's secrets in it.
     File(Body),
+    /// That value in lines of base64, which no template or YAML reader changes.
+    Base64(Box<Hidden>),
     /// These two are PEM.
     Certificate(secrets::Name),
     PrivateKey(secrets::Name),

@@ -1,5 +1,7 @@
 //! The objects of this route.
 
+pub mod config;
+
 use anyhow::{Result, bail};
 
 use super::objects::{Inputs, Object};
