@@ -106,15 +106,17 @@ impl Layout {
         if let Some((endpoint, mut ip)) = endpoint.zip(endpoint_ip)
             && !owners.contains_key(&ip)
         {
-            let servers = cluster.hosts();
-            let servers = servers.filter(|(pool, _)| pool.role == Role::ControlPlane);
-            let servers = Vec::from_iter(servers.filter_map(|(pool, host)| {
-                let config = host.config.as_deref().unwrap_or(&pool.config);
-                Some(SocketAddr::new(
-                    host.address.ip()?,
-                    api_port(cluster, config),
-                ))
-            }));
+            let servers = members.iter();
+            let servers = servers.filter(|one| one.pool.role == Role::ControlPlane);
+            let servers = Vec::from_iter(servers.filter_map(
+                |Member {
+                     name, pool, host, ..
+                 }| {
+                    let own = host.and_then(|host| host.config.as_deref());
+                    let port = api_port(cluster, own.unwrap_or(&pool.config));
+                    Some(SocketAddr::new(*layout.hosts.get(name)?, port))
+                },
+            ));
             // A name must lead to an address of the family that the nodes have.
             if let (Address::Dns(dns), Some(first)) = (&endpoint.host, servers.first()) {
                 ip = layout.gateway(first.ip())?.addr();

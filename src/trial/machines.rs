@@ -16,6 +16,7 @@ use super::{
 use crate::cluster::{Arch, Cluster};
 
 pub(super) const CONSOLE: &str = "console.log";
+const OWN_USER_DATA: &str = "own-user-data";
 const RECORD: &str = "pid";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, clap::ValueEnum)]
@@ -162,6 +163,23 @@ impl Trial {
                 self.keep(&machines)?;
             }
             self.start(name, &machine)?;
+        }
+        Ok(())
+    }
+
+    /// What the user gave a machine in place of its pool's user data.
+    pub fn own_user_data(&self, name: &str) -> Result<Option<Vec<u8>>> {
+        let path = self.host_dir(name).join(OWN_USER_DATA);
+        Ok(path.exists().then(|| fs_err::read(&path)).transpose()?)
+    }
+
+    pub fn set_own_user_data(&self, name: &str, bytes: Option<&[u8]>) -> Result<()> {
+        let path = self.host_dir(name).join(OWN_USER_DATA);
+        fs_err::create_dir_all(self.host_dir(name))?;
+        match bytes {
+            Some(bytes) => atomic::write(&path, bytes, 0o600)?,
+            None if path.exists() => fs_err::remove_file(&path)?,
+            None => {}
         }
         Ok(())
     }

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::io;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context as _, Result, anyhow, bail, ensure};
 use base64::Engine;
@@ -42,6 +42,9 @@ pub struct AddArgs {
     /// What it calls itself [default: its name in the trial, which fits the pool]
     #[arg(long, value_name = "NAME")]
     hostname: Option<Name>,
+    /// Boot it with this in place of cloud-init/POOL, such as what Cluster API wrote
+    #[arg(long, value_name = "FILE")]
+    user_data: Option<PathBuf>,
 }
 
 /// Machines that are ready to be booted.
@@ -92,11 +95,15 @@ impl<'a> Launch<'a> {
                 let artifact = catalogue.find(&format!("cloud-init/{}{host}", member.pool.name))?;
                 let image = member.pool.image.as_ref().map(ToString::to_string);
                 let now = OffsetDateTime::now_utc();
+                let user_data = match trial.own_user_data(&member.name)? {
+                    Some(own) => own,
+                    None => catalogue.reveal(artifact, project.access(), now, &Silent)?,
+                };
                 wanted.push(Wanted {
                     member,
                     driver: *driver,
                     disk: (self.disks.get(&image)).context("a pool's image was not built")?,
-                    user_data: catalogue.reveal(artifact, project.access(), now, &Silent)?,
+                    user_data,
                 });
             }
             trial.converge(cluster, &self.layout, &wanted, context.progress())?;
@@ -118,6 +125,7 @@ pub fn add(context: &Context, trial: &Trial, args: &AddArgs) -> Result<()> {
         trial.is_up()?,
         "the trial is not running; start it with `kbuild try up`"
     );
+    let user_data = args.user_data.as_ref().map(fs_err::read).transpose()?;
     let former = trial.machines()?;
     let mut all = Member::all(cluster, &former);
     let mut new = Member::next(pool, &all)?;
@@ -130,6 +138,7 @@ pub fn add(context: &Context, trial: &Trial, args: &AddArgs) -> Result<()> {
         trial.machines()? == former,
         "another run has changed the trial; run this again"
     );
+    trial.set_own_user_data(&name, user_data.as_deref())?;
     launch.boot(context, &project, trial)?;
     super::finish(context, trial, &format!("{name} is booting."))
 }
@@ -147,6 +156,7 @@ pub fn run(context: &Context, trial: &Trial, args: &Args) -> Result<()> {
     let cluster = &project.cluster;
     let mut all = Member::all(cluster, &trial.machines()?);
     Member::fill(cluster, &mut all)?;
+    explain_managed_pools(cluster, !all.is_empty())?;
     let launch = Launch::prepare(context, &project, trial, (all, 0), args)?;
 
     let turn = trial.take_turn()?;
@@ -181,6 +191,31 @@ pub fn run(context: &Context, trial: &Trial, args: &Args) -> Result<()> {
         false => "kbuild status",
     };
     output::note(&format!("The trial is up. Next: {kbuild} run -- {next}"));
+    Ok(())
+}
+
+/// A trial runs no controller of machines.
+fn explain_managed_pools(cluster: &Cluster, has_machines: bool) -> Result<()> {
+    let names = |pulls: bool| {
+        let pools = cluster.managed_pools().map(|(pool, _)| pool);
+        let pools = pools.filter(|it| !it.runs_kubernetes() && it.pulling.is_some() == pulls);
+        Vec::from_iter(pools.map(|pool| pool.name.as_str())).join(", ")
+    };
+    let (left_out, unjoined) = (names(false), names(true));
+    if !left_out.is_empty() {
+        let why = format!(
+            "a trial runs no controller of machines, so it cannot start the pools {left_out}; \
+             it can once they have a kbuild image, and the spec a `[pull]` table"
+        );
+        ensure!(has_machines, why);
+        output::warning(&why);
+    }
+    if !unjoined.is_empty() {
+        output::warning(&format!(
+            "a trial runs no Cluster API, so the machines of the pools {unjoined} take their \
+             config but run no kubeadm; `try add POOL --user-data FILE` starts one that does"
+        ));
+    }
     Ok(())
 }
 
