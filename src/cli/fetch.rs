@@ -9,7 +9,7 @@ use serde::Serialize;
 use super::project::Project;
 use super::{Context, output};
 use crate::cache::Supply;
-use crate::lock::{self, Lock};
+use crate::lock::{self, Lock, Product};
 
 /// Download every locked input, so that later commands work with --offline
 #[derive(clap::Args)]
@@ -57,7 +57,13 @@ pub(super) fn all(
     let offline = context.globals.offline;
     let mut blobs = lock::fetch_packages(graph, cluster, &packages, offline)?;
     for &arch in &arches {
-        blobs.extend(lock::fetch_programs(graph, lock, arch, offline)?);
+        blobs.extend(lock::fetch_programs(
+            graph,
+            lock,
+            &Product::ALL,
+            arch,
+            offline,
+        )?);
         blobs.push(lock::fetch_agent(graph, &project.dir, cluster, lock, arch)?);
     }
     let mut files = BTreeMap::new();
@@ -71,7 +77,10 @@ pub(super) fn all(
     }
     Ok(Fetched {
         packages: packages.len(),
-        programs: arches.iter().map(|&arch| lock.programs(arch).len()).sum(),
+        programs: arches
+            .iter()
+            .map(|&arch| lock.programs(&Product::ALL, arch).len())
+            .sum(),
         agents: arches.len(),
         files: files.len(),
         size: blobs.iter().map(|blob| blob.size).sum(),

@@ -10,7 +10,6 @@ use super::project::Project;
 use super::{Context, Exit, output};
 use crate::artifact::Catalogue;
 use crate::cluster::Machines;
-use crate::lock::Product;
 use crate::publish::ids;
 use crate::publish::record::Record;
 use crate::render::objects::{Inputs, Object};
@@ -64,11 +63,12 @@ fn add_own_images<'a>(
     let images = known::find(context, project, &graph, &record, &names)?;
     let editions = known::editions(cluster, &images);
     let lock = crate::lock::read(&project.dir)?.context("there is no kbuild.lock")?;
-    for (pool, managed, _) in own {
+    for (pool, managed, image) in own {
         let (id, name) = ids::published(cluster, &record, &editions, pool)?;
         inputs.images.insert(&pool.name, Some(id.to_owned()));
         inputs.image_names.insert(&pool.name, name);
-        let locked = lock.version(Product::Kubernetes)?;
+        let locked = lock.kubernetes_version(&cluster.images[image]);
+        let locked = locked.with_context(|| format!("kbuild puts no Kubernetes in image {image}; rename your own recipe `kubeadm`, and have it need the built-in one"))?;
         match &managed.kubernetes {
             None => _ = inputs.versions.insert(&pool.name, locked.to_owned()),
             Some(given) if given == locked => {}

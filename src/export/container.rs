@@ -16,18 +16,18 @@ use serde_json::{Value, json};
 
 const REPOSITORY: &str = "localhost/kbuild";
 const ENTRYPOINT: &str = "/usr/local/bin/entrypoint";
+const KUBELET_CGROUP: &str = "/usr/local/bin/kubelet-cgroup";
 const UNITS: &str = "/etc/systemd/system";
 
 /// What the provider runs inside a node.
 const NEEDED: [&str; 4] = ["containerd", "crictl", "kubeadm", "kubelet"];
 
 /// The container engine sets up the network; the kernel, clock, devices and terminals are the host's.
-const MASKED: [&str; 14] = [
+const MASKED: [&str; 13] = [
     "chrony.service",
     "fstrim.timer",
     "getty.target",
     "systemd-binfmt.service",
-    "systemd-modules-load.service",
     "systemd-networkd-wait-online.service",
     "systemd-networkd.service",
     "systemd-networkd.socket",
@@ -44,6 +44,19 @@ const NETWORK_SYSCTLS_ONLY: &str = "\
 [Service]
 ExecStart=
 ExecStart=/usr/lib/systemd/systemd-sysctl --prefix=/net
+";
+
+const NO_MODULES: &str = "\
+# Modules are the host's. A config may restart this unit, so it is not masked.
+[Service]
+ExecStart=
+ExecStart=true
+";
+
+const KUBELET_IN_ITS_SLICE: &str = "\
+[Service]
+Slice=kubelet.slice
+ExecStartPre=/usr/local/bin/kubelet-cgroup
 ";
 
 #[derive(Serialize)]
@@ -121,6 +134,18 @@ fn additions() -> BTreeMap<String, Addition> {
         (
             format!("{UNITS}/systemd-sysctl.service.d/container.conf"),
             Addition::File(NETWORK_SYSCTLS_ONLY, 0o644),
+        ),
+        (
+            format!("{UNITS}/systemd-modules-load.service.d/container.conf"),
+            Addition::File(NO_MODULES, 0o644),
+        ),
+        (
+            KUBELET_CGROUP.to_owned(),
+            Addition::File(include_str!("kubelet-cgroup"), 0o755),
+        ),
+        (
+            format!("{UNITS}/kubelet.service.d/container.conf"),
+            Addition::File(KUBELET_IN_ITS_SLICE, 0o644),
         ),
         // It waits for containerd before that.
         (

@@ -1,6 +1,7 @@
 //! From the model's images, their recipes and the lock to what the image builder is asked for.
 
 mod additions;
+pub mod tinkerbell;
 
 use std::collections::BTreeMap;
 
@@ -10,7 +11,7 @@ use kbuild_images::install::{self, AccountIds, Container, Edits, Entry, Setup, S
 use kbuild_store::{Blob, Graph};
 
 use crate::cluster::{Cluster, Image};
-use crate::lock::{ImageNeeds, Lock, Needs};
+use crate::lock::{ImageNeeds, Lock, Needs, Product};
 use crate::recipe::{self, Recipe, choice};
 pub use additions::{additions, url_files};
 
@@ -30,7 +31,7 @@ pub fn needs(cluster: &Cluster) -> Result<Needs> {
             packages: choice::packages(image, &recipes),
             components: choice::components(&recipes),
             repositories: image.repositories.iter().map(ToString::to_string).collect(),
-            has_kubernetes: has_kubernetes(image),
+            products: Product::of(image),
         };
         images.insert(name.to_string(), needs);
     }
@@ -61,9 +62,8 @@ pub fn request(image: &Image, lock: &Lock) -> Result<Request> {
     let recipes = recipe::of(image)?;
     let mut setup = setup(&recipes, lock.accounts.clone());
     setup.edits.splice(..0, choice::data_sources(&recipes));
-    let mut programs = Vec::new();
-    if has_kubernetes(image) {
-        programs = lock.programs(image.arch);
+    let programs = lock.programs(Product::of(image), image.arch);
+    if image.has_kubernetes() || image.has_kubeadm() {
         setup.edits.push(pause_image());
     }
     setup.edits.push(own_files(image, lock.agent(image.arch)?));
@@ -99,9 +99,16 @@ pub fn request(image: &Image, lock: &Lock) -> Result<Request> {
     })
 }
 
-/// Whether the image holds Kubernetes and CoreDNS.
-pub fn has_kubernetes(image: &Image) -> bool {
-    image.has_recipe(crate::recipe::KUBERNETES)
+impl Image {
+    /// Whether it holds all that kbuild's own clusters run.
+    pub fn has_kubernetes(&self) -> bool {
+        self.has_recipe(recipe::KUBERNETES)
+    }
+
+    /// Whether kbuild puts kubeadm in it. A user's own recipe of that name sees to that itself.
+    pub fn has_kubeadm(&self) -> bool {
+        self.has_recipe(recipe::KUBEADM) && !self.own_recipes.contains_key(recipe::KUBEADM)
+    }
 }
 
 fn pause_image() -> Edits {

@@ -9,7 +9,7 @@ use super::Lock;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 pub struct Change {
-    /// `image/NAME`, `agent`, `kubernetes` or `coredns`.
+    /// `image/NAME`, `agent`, or a product such as `kubernetes`.
     pub input: String,
     /// A package, a container image, `file` and the start of its hash, or else an architecture.
     pub name: String,

@@ -13,8 +13,9 @@ use super::{LockedProduct, Product};
 use crate::committed::{Committed, Versioned};
 
 pub const NAME: &str = "kbuild.lock";
-/// Version 2 adds components, URL files and container images. A lock with none is written as version 1.
-const VERSION: u32 = 2;
+/// Version 2 adds components, URL files and container images, and 3 adds kubeadm. A lock is written
+/// in the lowest version that can hold it.
+const VERSION: u32 = 3;
 const FILE: Committed = Committed {
     name: NAME,
     versions: 1..=VERSION,
@@ -56,10 +57,12 @@ fn render(lock: &Lock) -> Result<String> {
         image.request.components.is_empty() && image.files.is_empty() && image.containers.is_empty()
     };
     let stored = Stored {
-        version: if lock.images.values().all(is_plain) {
+        version: if lock.programs.contains_key(&Product::Kubeadm) {
+            VERSION
+        } else if lock.images.values().all(is_plain) {
             1
         } else {
-            VERSION
+            2
         },
         agents: lock.agents.clone(),
         accounts: lock.accounts.clone(),
@@ -154,8 +157,8 @@ depends = "b"
                 "<<<<<<< HEAD",
                 "kbuild.lock:6: a merge conflict",
             ),
-            ("version = 1", "version = 3\nnew = 1", "upgrade kbuild"),
-            ("version = 1", "version = 3", "upgrade kbuild"),
+            ("version = 1", "version = 4\nnew = 1", "upgrade kbuild"),
+            ("version = 1", "version = 4", "upgrade kbuild"),
             ("\"2222", "\"", "kbuild.lock:30: a SHA-256"),
             ("depends", "depend", "kbuild.lock:31: unknown field"),
             (package, &package.repeat(2), "lists a twice"),

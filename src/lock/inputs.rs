@@ -8,7 +8,7 @@ use anyhow::{Context, Result, bail};
 use kbuild_store::download::{Checksum, Downloader};
 use kbuild_store::{Blob, Graph};
 
-use super::Lock;
+use super::{Lock, Product};
 
 /// Written `sha256:HEX:SIZE` or `blake3:HEX:SIZE`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -73,10 +73,10 @@ impl FromStr for Input {
 
 impl Lock {
     /// All that building `image` takes from outside.
-    pub fn inputs_of(&self, image: &str, has_kubernetes: bool) -> Result<Vec<Input>> {
+    pub fn inputs_of(&self, image: &str, products: &[Product]) -> Result<Vec<Input>> {
         let packages = self.packages(image)?.iter().map(|p| p.checksum());
         let arch = self.images[image].request.arch;
-        let programs = self.program_checksums(arch).filter(|_| has_kubernetes);
+        let programs = self.program_checksums(products, arch);
         let locked = self.image(image)?;
         let files = (locked.files.iter()).map(|(&sha256, &size)| Checksum { sha256, size });
         let parts = locked.containers.values().flat_map(|pin| pin.image.parts());
@@ -89,7 +89,7 @@ impl Lock {
     pub fn inputs(&self) -> Result<BTreeMap<String, Input>> {
         let mut all = BTreeMap::new();
         for image in self.images.keys() {
-            let inputs = self.inputs_of(image, true)?.into_iter();
+            let inputs = self.inputs_of(image, &Product::ALL)?.into_iter();
             all.extend(inputs.map(|input| (input.to_string(), input)));
         }
         Ok(all)

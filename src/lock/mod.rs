@@ -49,8 +49,7 @@ pub struct ImageNeeds {
     pub components: BTreeSet<String>,
     /// Names of the spec's `[repositories]`.
     pub repositories: Vec<String>,
-    /// Whether it holds Kubernetes and CoreDNS.
-    pub has_kubernetes: bool,
+    pub products: &'static [Product],
 }
 
 #[derive(Clone, Debug, Default)]

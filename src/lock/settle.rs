@@ -3,7 +3,7 @@
 //! The file is replaced once, at the end, so any failure leaves the old one. Runs that would
 //! change it take turns; a run that finds it satisfied waits for nobody.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fs::{File, TryLockError};
 use std::path::Path;
 
@@ -128,8 +128,12 @@ impl<'a> Asked<'a> {
     fn new(cluster: &'a Cluster, needs: &'a Needs) -> Result<Self> {
         let requests = needs.images.iter();
         let requests = requests.map(|(name, image)| Ok((name.as_str(), request(cluster, image)?)));
-        let with_kubernetes = needs.images.values().filter(|image| image.has_kubernetes);
-        let arches = with_kubernetes.map(|image| image.arch).collect();
+        let mut arches: BTreeMap<Product, BTreeSet<Arch>> = BTreeMap::new();
+        for image in needs.images.values() {
+            for &product in image.products {
+                arches.entry(product).or_default().insert(image.arch);
+            }
+        }
         Ok(Self {
             cluster,
             requests: requests.collect::<Result<_>>()?,
@@ -343,8 +347,8 @@ impl Job<'_> {
                 .map(|(image, _)| *image)
                 .chain([AGENT]),
         );
-        if !self.asked.programs.arches.is_empty() {
-            known.extend(Product::ALL.map(Product::name));
+        for product in self.asked.programs.arches.keys() {
+            known.extend([product.name(), Product::Kubernetes.name()]);
         }
         let mut names = self.options.update.iter().flatten();
         let is_container = |name: &str| {

@@ -17,7 +17,6 @@ use super::{Goal, HostPlan, Other, Plan, PoolGoal, Selection, Stack, strays};
 use crate::cluster::{Cluster, Image, Pool};
 use crate::lock::{self, Lock};
 use crate::node::{Entry, UnitState};
-use crate::recipe::{KUBEADM, KUBERNETES};
 use crate::secrets::Secrets;
 
 #[derive(Clone, Copy)]
@@ -270,8 +269,7 @@ fn images(old: Option<Version>, new: Version, selection: &Selection) -> Result<V
             }
             let is_agent = |pin: &lock::Change| pin.input == "agent" && pin.name == to.arch.name();
             let is_program = |pin: &lock::Change| {
-                [KUBERNETES, KUBEADM].iter().any(|name| to.has_recipe(name))
-                    && ["kubernetes", "coredns"].contains(&&*pin.input)
+                (lock::Product::of(to).iter()).any(|it| it.name() == pin.input)
                     && pin.name == to.arch.name()
             };
             for pin in pins

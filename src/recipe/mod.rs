@@ -23,8 +23,7 @@ const BASE: &str = "base";
 pub const KUBERNETES: &str = "kubernetes";
 /// Makes an image for Cluster API.
 pub const KUBEADM: &str = "kubeadm";
-/// A user's own recipe of one of these names takes its place.
-pub const PLATFORMS: [&str; 9] = [
+pub const PLATFORMS: [&str; 10] = [
     "aws",
     "azure",
     "cloudstack",
@@ -33,6 +32,7 @@ pub const PLATFORMS: [&str; 9] = [
     "metal",
     "nutanix",
     "openstack",
+    "tinkerbell",
     "vsphere",
 ];
 
@@ -52,6 +52,7 @@ const EMBEDDED: &[(&str, &[u8])] = embed![
     "debian-scripts.toml",
     "gce.toml",
     "hetzner.toml",
+    "kubeadm.toml",
     "kubernetes.toml",
     "metal.toml",
     "nutanix.toml",
@@ -59,6 +60,7 @@ const EMBEDDED: &[(&str, &[u8])] = embed![
     "platform/common.toml",
     "platform/ds-identify.cfg",
     "platform/use-dhcp-mtu",
+    "tinkerbell.toml",
     "vsphere.toml",
 ];
 
@@ -109,7 +111,12 @@ impl Recipe {
 
 /// The built-in recipes that a spec may name.
 pub fn names() -> Vec<&'static str> {
-    [&[KUBERNETES][..], &PLATFORMS].concat()
+    [&[KUBERNETES, KUBEADM][..], &PLATFORMS].concat()
+}
+
+/// Whether a user's own recipe of this name takes the built-in one's place.
+pub fn gives_way(name: &str) -> bool {
+    name == KUBEADM || PLATFORMS.contains(&name)
 }
 
 pub fn is_built_in(name: &str) -> bool {
@@ -187,8 +194,8 @@ fn built_in_recipes_are_valid_and_come_after_their_needs() {
             "debian-scripts",
             BASE,
             "kubernetes",
-            "platform/common",
-            "aws"
+            KUBEADM,
+            "platform/common"
         ]
     );
 }

@@ -149,7 +149,9 @@ fn recipes(table: &mut Table, has_kubernetes: bool, library: &Library) -> Option
     };
     let check = |name: At<&str>| {
         let names = library.with_needs(&name)?;
-        let brings_kubernetes = |name: &String| [KUBERNETES, KUBEADM].contains(&name.as_str());
+        let brings_kubernetes = |name: &String| {
+            [KUBERNETES, KUBEADM].contains(&name.as_str()) && library.is_built_in(name)
+        };
         if names.iter().any(brings_kubernetes) && !has_kubernetes {
             (name.place).refuse_for_want_of("cluster.kubernetes", needs_version("this recipe"));
         }
@@ -160,7 +162,7 @@ fn recipes(table: &mut Table, has_kubernetes: bool, library: &Library) -> Option
     let all = without_repeats(checked.concat());
     if [KUBERNETES, KUBEADM]
         .iter()
-        .all(|name| all.iter().any(|it| it == name))
+        .all(|name| all.iter().any(|it| it == name) && library.is_built_in(name))
     {
         let cause = format!("`{KUBERNETES}` and `{KUBEADM}` each bring a kubelet of their own");
         field.place.refuse(

@@ -123,6 +123,7 @@ fn cluster(spec: &mut Table, library: &Library) -> Option<Cluster> {
         pools: pools.collect(),
     };
     layers.merge_into(&mut cluster, library);
+    crate::image::tinkerbell::add_metadata_urls(&mut cluster);
     if spec.place.is_all_valid() {
         machines::check(spec, &cluster);
     }

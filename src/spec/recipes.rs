@@ -79,9 +79,9 @@ impl<'a> Library<'a> {
         names.iter().filter_map(own).collect()
     }
 
-    /// Whether `name` means a built-in recipe here: a platform's gives way to the user's own.
+    /// Whether `name` means a built-in recipe here: most give way to the user's own.
     pub fn is_built_in(&self, name: &str) -> bool {
-        let is_replaced = || recipe::PLATFORMS.contains(&name) && self.files.has(&path_of(name));
+        let is_replaced = || recipe::gives_way(name) && self.files.has(&path_of(name));
         recipe::is_built_in(name) && !is_replaced()
     }
 
@@ -125,7 +125,7 @@ impl<'a> Library<'a> {
                 "the recipe {name} needs itself: {} → {name}",
                 open.join(" → ")
             );
-            let remedy = match recipe::PLATFORMS.contains(&name) {
+            let remedy = match recipe::gives_way(name) {
                 true => "to build on the built-in recipe, give yours another name",
                 false => "take one of these out of `needs`",
             };
@@ -142,7 +142,7 @@ impl<'a> Library<'a> {
             let cause = format!("the recipe {name} is built in, and has no parameters");
             return Err(Invalid::new(cause, "remove them"));
         }
-        if recipe::PLATFORMS.contains(&name) {
+        if recipe::gives_way(name) {
             return self.files.read(path);
         }
         let bytes = name.parse::<Name>().and_then(|_| self.files.read(path));

@@ -97,8 +97,12 @@ impl Project {
                 ),
             )
             .envs(
-                ["KBUILD_KUBERNETES_MIRROR", "KBUILD_COREDNS_MIRROR"]
-                    .map(|variable| (variable, file_url(&self.outside("no-releases")))),
+                [
+                    "KBUILD_KUBERNETES_MIRROR",
+                    "KBUILD_COREDNS_MIRROR",
+                    "KBUILD_CRICTL_MIRROR",
+                ]
+                .map(|variable| (variable, file_url(&self.outside("no-releases")))),
             );
         command
     }

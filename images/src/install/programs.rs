@@ -23,7 +23,7 @@ pub struct Programs {
     /// What it is part of, such as `kubernetes`.
     pub product: String,
     pub version: String,
-    /// Its ending tells the format: `.conda`, `.tar.bz2`, `.tgz`, or none for a bare program.
+    /// Its ending tells the format: `.conda`, `.tar.bz2`, `.tgz`, `.tar.gz`, or none for a bare program.
     pub file_name: String,
     pub sha256: String,
     /// Each is in the archive as `NAME` or `bin/NAME`.
@@ -55,7 +55,7 @@ fn unpack(store: &Store, programs: &Programs, blob: Blob) -> Result<Package> {
         name if name.ends_with(".tar.bz2") => {
             Some(Box::new(bzip2::bufread::MultiBzDecoder::new(&mut file)))
         }
-        name if name.ends_with(".tgz") => {
+        name if name.ends_with(".tgz") || name.ends_with(".tar.gz") => {
             Some(Box::new(flate2::bufread::MultiGzDecoder::new(&mut file)))
         }
         name => {

@@ -83,9 +83,8 @@ pub fn of(subject: &Subject) -> Result<Vec<Component>> {
             ..package(locked, &subject.disk.inventory)
         });
     }
-    if crate::image::has_kubernetes(image) {
-        all.extend(lock.programs(image.arch).iter().map(programs));
-    }
+    let products = crate::lock::Product::of(image);
+    all.extend(lock.programs(products, image.arch).iter().map(programs));
     all.extend(downloads(&crate::image::url_files(image)?));
     all.extend(lock.containers(&image.name)?.iter().map(container));
     // The lock knows the agent by its hash alone.
@@ -144,6 +143,7 @@ fn package(locked: &LockedPackage, inventory: &Inventory) -> Component {
 fn programs(download: &Programs) -> Component {
     let module = match download.product.as_str() {
         "coredns" => "github.com/coredns/coredns",
+        "crictl" => "sigs.k8s.io/cri-tools",
         _ => "k8s.io/kubernetes",
     };
     let (version, file) = (format!("v{}", download.version), &download.file_name);

@@ -129,7 +129,7 @@ impl Job<'_> {
         }
         let objects = Vec::from_iter(record.objects.iter().copied());
         push.add_objects(&format!("Pushing image/{}", image.name), &objects)?;
-        let inputs = lock.inputs_of(&image.name, crate::image::has_kubernetes(image))?;
+        let inputs = lock.inputs_of(&image.name, crate::lock::Product::of(image))?;
         let inputs = inputs.iter().map(Input::to_string).collect();
         let parts = cache::parts(&request)?;
         let signed = Signed::new(graph.store(), record, vec![root_hash], inputs, parts)?;

@@ -145,14 +145,15 @@ impl Builder<'_> {
             supply.image(&request, key, want)?;
         }
         let built = image::build(graph, &request, want == Want::File, || {
-            supply.inputs(&lock.inputs_of(&image.name, !request.programs.is_empty())?)?;
+            let products = lock::Product::of(image);
+            supply.inputs(&lock.inputs_of(&image.name, products)?)?;
             lock::fetch_agent(graph, dir, cluster, lock, image.arch)?;
             let packages: Vec<_> = lock.packages(&image.name)?.iter().collect();
             let (debs, programs) = rayon::join(
                 || lock::fetch_packages(graph, cluster, &packages, offline),
                 || match request.programs[..] {
                     [] => Ok(Vec::new()),
-                    _ => lock::fetch_programs(graph, lock, image.arch, offline),
+                    _ => lock::fetch_programs(graph, lock, products, image.arch, offline),
                 },
             );
             let names = packages.iter().map(|package| package.name.as_str());

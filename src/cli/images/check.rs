@@ -70,8 +70,9 @@ struct Mismatch {
 fn check(builder: &Builder, project: &Project, image: &Image) -> Result<Option<Mismatch>> {
     let (context, graph) = (builder.context, builder.supply.graph());
     let known = builder.build(image, Want::Objects)?.1.value;
-    let has_kubernetes = crate::image::has_kubernetes(image);
-    let inputs = builder.lock.inputs_of(&image.name, has_kubernetes)?;
+    let inputs = builder
+        .lock
+        .inputs_of(&image.name, crate::lock::Product::of(image))?;
     builder.supply.inputs(&inputs)?;
 
     let scratch = graph.store().scratch_dir()?;

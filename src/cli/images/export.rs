@@ -46,8 +46,8 @@ fn converted(
         .with_context(|| format!("cannot write image/{name} as {}", format.name()))?;
     if !built.value.lacks.is_empty() {
         graph.progress().warn(&format!(
-            "image/{name} lacks {}, which Cluster API's Docker provider runs in a node; add what \
-             is missing to the `packages` or `files` of [images.{name}]",
+            "image/{name} lacks {}, which Cluster API's Docker provider runs in a node; the recipe \
+             \"kubeadm\" brings them, and crictl once `kbuild lock --update crictl` has found it",
             Vec::from_iter(built.value.lacks).join(", "),
         ));
     }

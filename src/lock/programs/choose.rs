@@ -11,11 +11,11 @@ use kbuild_store::download::Downloader;
 use super::{Conda, Lock, LockedProduct, Product, Unserved, is_release_of, is_unserved, release};
 use crate::cluster::{Cluster, KubernetesSource as Source, KubernetesVersion};
 
-/// What the spec asks of both products.
+/// What the spec asks of the products.
 pub struct Wish<'a> {
     pub cluster: &'a Cluster,
-    /// Of the images that hold them.
-    pub arches: BTreeSet<Arch>,
+    /// Of the images that hold each.
+    pub arches: BTreeMap<Product, BTreeSet<Arch>>,
 }
 
 impl Wish<'_> {
@@ -23,7 +23,7 @@ impl Wish<'_> {
     pub fn mismatch(&self, lock: &Lock) -> Option<String> {
         let fits = |product: &Product| match lock.programs.get(product) {
             Some(locked) => self.is_met_by(*product, locked),
-            None => self.arches.is_empty(),
+            None => !self.arches.contains_key(product) || product.is_optional(),
         };
         let unfit = Product::ALL.into_iter().find(|product| !fits(product))?;
         let name = unfit.name();
@@ -46,13 +46,21 @@ impl Wish<'_> {
             downloader: Downloader::new(graph, offline),
             conda: Conda::new(graph),
         };
-        for product in Product::ALL.into_iter().filter(|_| !self.arches.is_empty()) {
+        for (&product, arches) in &self.arches {
             let name = product.name();
-            let renews = update.is_some_and(|n| n.is_empty() || n.iter().any(|n| n == name));
+            let is_named = |n: &String| n == name || product.is_kubernetes() && n == "kubernetes";
+            let renews = update.is_some_and(|n| n.is_empty() || n.iter().any(is_named));
+            let is_new_kubeadm =
+                chosen.get(&Product::Kubeadm) != old.programs.get(&Product::Kubeadm);
             let mut old = old.programs.get(&product).cloned();
+            let was_locked = old.is_some();
+            // Otherwise any change of the lock could add it to an image.
+            if product.is_optional() && !was_locked && (offline || !renews && !is_new_kubeadm) {
+                continue;
+            }
             old.take_if(|old| !self.allows(product, &old.version));
             if let Some(old) = &mut old {
-                old.files.retain(|arch, _| self.arches.contains(arch));
+                old.files.retain(|arch, _| arches.contains(arch));
             }
             let kept = old.clone().filter(|old| self.is_met_by(product, old));
             let locked = match kept {
@@ -62,15 +70,18 @@ impl Wish<'_> {
                     "{name} is not locked as the spec asks, and --offline forbids looking for it; \
                      run `kbuild lock` without --offline first"
                 ),
-                kept => match (
-                    self.find(&mut sources, product, old.as_ref(), renews)?,
-                    kept,
-                ) {
-                    (found, Some(kept)) if Version(&found.version) < Version(&kept.version) => {
+                kept => match (self.find(&mut sources, product, old.as_ref(), renews), kept) {
+                    (Ok(found), Some(kept)) if Version(&found.version) < Version(&kept.version) => {
                         let reason = format!("{} has only {}", found.source, found.version);
                         keep(graph, name, kept, &reason)
                     }
-                    (found, _) => found,
+                    (Err(error), None) if product.is_optional() && error.is::<Unserved>() => {
+                        graph
+                            .progress()
+                            .warn(&format!("images go without {name}, as {error}"));
+                        continue;
+                    }
+                    (found, _) => found?,
                 },
             };
             chosen.insert(product, locked);
@@ -80,13 +91,20 @@ impl Wish<'_> {
 
     fn allows(&self, product: Product, version: &str) -> bool {
         let asked = self.cluster.kubernetes.as_ref().map(|k| k.version);
-        product == Product::Coredns || asked.is_some_and(|asked| is_release_of(asked, version))
+        match product {
+            Product::Coredns => true,
+            Product::Crictl => asked.is_some_and(|it| is_release_of(series_of(it), version)),
+            _ => asked.is_some_and(|asked| is_release_of(asked, version)),
+        }
     }
 
     fn is_met_by(&self, product: Product, locked: &LockedProduct) -> bool {
         self.allows(product, &locked.version)
             && self.cluster.sources.kubernetes.contains(&locked.source)
-            && locked.files.keys().eq(&self.arches)
+            && locked
+                .files
+                .keys()
+                .eq(self.arches.get(&product).into_iter().flatten())
     }
 
     /// Asks the sources in turn. Unless it `renews`, what still fits of `old` stays.
@@ -104,12 +122,13 @@ impl Wish<'_> {
             .version;
         let staying = old.filter(|_| !renews);
         let mut order = self.cluster.sources.kubernetes.clone();
+        // conda-forge has no package of it.
+        order.retain(|source| product != Product::Crictl || *source == Source::Release);
         order.sort_by_key(|source| staying.is_none_or(|old| old.source != *source));
         let mut causes = Vec::new();
         for source in order {
             // The sources have few versions of CoreDNS in common.
-            let version =
-                staying.filter(|old| product == Product::Kubernetes || old.source == source);
+            let version = staying.filter(|old| product.is_kubernetes() || old.source == source);
             let query = Query {
                 product,
                 source,
@@ -118,7 +137,7 @@ impl Wish<'_> {
                 old: old.filter(|old| old.source == source),
                 renews,
             };
-            match sources.pin(query, &self.arches) {
+            match sources.pin(query, &self.arches[&product]) {
                 Ok(locked) => {
                     for cause in causes {
                         let warning = format!("taking {name} from {source}, and not from {cause}");
@@ -135,9 +154,23 @@ impl Wish<'_> {
                 "to leave {}, run `kbuild lock --update {name}`",
                 old.version
             ),
+            None if product.is_optional() => format!(
+                "to add it, have \"release\" in `sources.kubernetes` and run `kbuild lock --update {name}`"
+            ),
             None => format!("check `cluster.kubernetes` ({asked}) and `sources.kubernetes`"),
         };
-        bail!("no source has {name}:\n{}\n{remedy}", causes.join("\n"))
+        causes.push(remedy);
+        bail!(Unserved(format!(
+            "no source has {name}:\n{}",
+            causes.join("\n")
+        )))
+    }
+}
+
+fn series_of(version: KubernetesVersion) -> KubernetesVersion {
+    KubernetesVersion {
+        patch: None,
+        ..version
     }
 }
 
@@ -188,7 +221,7 @@ impl Sources<'_> {
                     release::pin(&self.downloader, product, version, arch)?
                 }
                 (None, ..) => {
-                    let series = (product == Product::Kubernetes).then(|| asked.to_string());
+                    let series = product.is_kubernetes().then(|| asked.to_string());
                     let like = version.as_deref().or(series.as_deref());
                     let (found, files) = self.conda.pin(product, like, arch)?;
                     version = Some(found);
@@ -199,7 +232,7 @@ impl Sources<'_> {
         }
         let version = version.unwrap_or_default();
         ensure!(
-            product == Product::Coredns || is_release_of(asked, &version),
+            !product.is_kubernetes() || is_release_of(asked, &version),
             Unserved(format!(
                 "it offers {version:?}, which is no release of {asked}"
             ))

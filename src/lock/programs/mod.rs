@@ -1,4 +1,4 @@
-//! Kubernetes and CoreDNS: inputs that come from their release sites or from conda-forge.
+//! Kubernetes, CoreDNS and crictl: inputs that come from their release sites or from conda-forge.
 //!
 //! A product has one source and one version, whatever the images and their architectures.
 
@@ -16,7 +16,7 @@ use kbuild_store::{Blob, Graph};
 use serde::{Deserialize, Deserializer, Serialize, de};
 
 use super::Lock;
-use crate::cluster::{KubernetesSource as Source, KubernetesVersion};
+use crate::cluster::{Image, KubernetesSource as Source, KubernetesVersion};
 pub(super) use choose::Wish;
 use conda::Conda;
 
@@ -25,15 +25,41 @@ use conda::Conda;
 pub enum Product {
     Kubernetes,
     Coredns,
+    /// The part of Kubernetes that a node needs when kubeadm runs the rest as pods.
+    Kubeadm,
+    Crictl,
 }
 
 impl Product {
-    pub const ALL: [Self; 2] = [Self::Kubernetes, Self::Coredns];
+    pub const ALL: [Self; 4] = [Self::Kubernetes, Self::Coredns, Self::Kubeadm, Self::Crictl];
+
+    /// Those that `image` holds.
+    pub fn of(image: &Image) -> &'static [Self] {
+        if image.has_kubernetes() {
+            &[Self::Kubernetes, Self::Coredns]
+        } else if image.has_kubeadm() {
+            &[Self::Kubeadm, Self::Crictl]
+        } else {
+            &[]
+        }
+    }
+
+    /// Whether its version is one of Kubernetes'.
+    fn is_kubernetes(self) -> bool {
+        matches!(self, Self::Kubernetes | Self::Kubeadm)
+    }
+
+    /// Whether an image goes without it when no source has it.
+    fn is_optional(self) -> bool {
+        self == Self::Crictl
+    }
 
     pub fn name(self) -> &'static str {
         match self {
             Self::Kubernetes => "kubernetes",
             Self::Coredns => "coredns",
+            Self::Kubeadm => "kubeadm",
+            Self::Crictl => "crictl",
         }
     }
 
@@ -53,6 +79,11 @@ impl Product {
                 ("kubernetes-client", &["kubectl"]),
             ],
             Self::Coredns => &[("coredns", &["coredns"])],
+            Self::Kubeadm => &[
+                ("kubernetes-node", &["kubeadm", "kubelet"]),
+                ("kubernetes-client", &["kubectl"]),
+            ],
+            Self::Crictl => &[("cri-tools", &["crictl"])],
         }
     }
 }
@@ -104,13 +135,8 @@ fn is_unserved(error: &anyhow::Error) -> bool {
 }
 
 impl Lock {
-    pub fn version(&self, product: Product) -> Result<&str> {
-        let locked = self.programs.get(&product).map(|it| it.version.as_str());
-        locked.ok_or_else(|| anyhow::anyhow!("kbuild.lock has no {}", product.name()))
-    }
-
-    /// The downloads that hold Kubernetes and CoreDNS for `arch`.
-    pub fn programs(&self, arch: Arch) -> Vec<Programs> {
+    /// The downloads that hold `products` for `arch`.
+    pub fn programs(&self, products: &[Product], arch: Arch) -> Vec<Programs> {
         let describe = |(product, locked, file): (Product, &LockedProduct, &LockedFile)| Programs {
             product: product.name().to_owned(),
             version: locked.version.clone(),
@@ -118,18 +144,30 @@ impl Lock {
             sha256: file.sha256.to_string(),
             names: file.programs.clone(),
         };
-        self.program_files(arch).map(describe).collect()
+        self.program_files(products, arch).map(describe).collect()
     }
 
-    pub(super) fn program_checksums(&self, arch: Arch) -> impl Iterator<Item = Checksum> {
-        self.program_files(arch).map(|(_, _, file)| file.checksum())
+    /// Of the Kubernetes in `image`, with its patch number.
+    pub fn kubernetes_version(&self, image: &Image) -> Option<&str> {
+        let product = Product::of(image).iter().find(|it| it.is_kubernetes())?;
+        Some(&self.programs.get(product)?.version)
+    }
+
+    pub(super) fn program_checksums(
+        &self,
+        products: &[Product],
+        arch: Arch,
+    ) -> impl Iterator<Item = Checksum> {
+        (self.program_files(products, arch)).map(|(_, _, file)| file.checksum())
     }
 
     fn program_files(
         &self,
+        products: &[Product],
         arch: Arch,
     ) -> impl Iterator<Item = (Product, &LockedProduct, &LockedFile)> {
-        self.programs.iter().flat_map(move |(&product, locked)| {
+        let held = (self.programs.iter()).filter(|(product, _)| products.contains(product));
+        held.flat_map(move |(&product, locked)| {
             let files = locked.files.get(&arch).into_iter().flatten();
             files.map(move |file| (product, locked, file))
         })
@@ -137,12 +175,18 @@ impl Lock {
 }
 
 /// One object for each of [`Lock::programs`], in their order.
-pub fn fetch(graph: &Graph, lock: &Lock, arch: Arch, offline: bool) -> Result<Vec<Blob>> {
+pub fn fetch(
+    graph: &Graph,
+    lock: &Lock,
+    products: &[Product],
+    arch: Arch,
+    offline: bool,
+) -> Result<Vec<Blob>> {
     let downloader = Downloader::new(graph, offline);
     let mut conda = Conda::new(graph);
     let mut wanted = Vec::new();
     let mut from_conda = Vec::new();
-    for (product, locked, file) in lock.program_files(arch) {
+    for (product, locked, file) in lock.program_files(products, arch) {
         let mut addresses = Vec::new();
         match locked.source {
             Source::Release => addresses.push(release::site(product)?.join(&file.path)),
@@ -158,10 +202,14 @@ pub fn fetch(graph: &Graph, lock: &Lock, arch: Arch, offline: bool) -> Result<Ve
     let fetched = (conda.fetch(&downloader, arch, &from_conda))
         .and_then(|()| downloader.fetch_all("program", &wanted));
     match fetched {
-        Err(error) if is_unserved(&error) => bail!(
-            "cannot get the Kubernetes or CoreDNS that kbuild.lock pins: {error}\n\
-             try again, or choose anew with `kbuild lock --update kubernetes coredns`"
-        ),
+        Err(error) if is_unserved(&error) => {
+            let locked = products.iter().filter(|it| lock.programs.contains_key(it));
+            bail!(
+                "cannot get the programs that kbuild.lock pins: {error}\n\
+                 try again, or choose anew with `kbuild lock --update {}`",
+                Vec::from_iter(locked.map(|it| it.name())).join(" ")
+            )
+        }
         fetched => fetched,
     }
 }

@@ -4,6 +4,7 @@
 //! Kubernetes   release/stable-1.34.txt
 //!              release/v1.34.3/bin/linux/amd64/kubelet{,.sha256}
 //! CoreDNS      v1.12.1/coredns_1.12.1_linux_amd64.tgz{,.sha256}
+//! crictl       v1.34.0/crictl-v1.34.0-linux-amd64.tar.gz{,.sha256}
 //! ```
 
 use anyhow::{Context, Result, ensure};
@@ -20,10 +21,14 @@ const MAX_FILE_BYTES: u64 = 1 << 30;
 
 pub fn site(product: Product) -> Result<Address> {
     let (variable, site) = match product {
-        Product::Kubernetes => ("KBUILD_KUBERNETES_MIRROR", "https://dl.k8s.io"),
+        Product::Kubernetes | Product::Kubeadm => ("KBUILD_KUBERNETES_MIRROR", "https://dl.k8s.io"),
         Product::Coredns => (
             "KBUILD_COREDNS_MIRROR",
             "https://github.com/coredns/coredns/releases/download",
+        ),
+        Product::Crictl => (
+            "KBUILD_CRICTL_MIRROR",
+            "https://github.com/kubernetes-sigs/cri-tools/releases/download",
         ),
     };
     setting(None, variable)?.map_or_else(|| site.parse(), Ok)
@@ -40,8 +45,9 @@ pub fn newest(
         (Product::Coredns, 33) => "1.12.0".to_owned(),
         (Product::Coredns, 34) => "1.12.1".to_owned(),
         (Product::Coredns, _) => "1.13.1".to_owned(),
-        (Product::Kubernetes, _) if asked.patch.is_some() => asked.to_string(),
-        (Product::Kubernetes, _) => {
+        (Product::Crictl, minor) => format!("{}.{minor}.0", asked.major),
+        (Product::Kubernetes | Product::Kubeadm, _) if asked.patch.is_some() => asked.to_string(),
+        (Product::Kubernetes | Product::Kubeadm, _) => {
             let address = site(product)?.join(&format!("release/stable-{asked}.txt"));
             let word = first_word(downloader, "the newest version", &address)?;
             let version = word.trim_start_matches('v');
@@ -65,8 +71,11 @@ pub fn pin(
     let programs = product.parts().iter().flat_map(|(_, programs)| *programs);
     map_in_order(&programs.collect::<Vec<_>>(), |&&program| {
         let path = match product {
-            Product::Kubernetes => format!("release/v{version}/bin/linux/{arch}/{program}"),
+            Product::Kubernetes | Product::Kubeadm => {
+                format!("release/v{version}/bin/linux/{arch}/{program}")
+            }
             Product::Coredns => format!("v{version}/{program}_{version}_linux_{arch}.tgz"),
+            Product::Crictl => format!("v{version}/{program}-v{version}-linux-{arch}.tar.gz"),
         };
         let (name, address) = (format!("{program} {version}"), site.join(&path));
         let note = address.with_suffix(".sha256");

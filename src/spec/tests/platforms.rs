@@ -24,7 +24,7 @@ fn names_of(cluster: &Cluster) -> Vec<&str> {
 fn a_users_own_recipe_of_a_platforms_name_wins_wherever_it_is_named() {
     let own = "parameters.zone.type = 'string'\n\
         config.files.'/etc/zone' = { text = '{{ parameters.zone }}', template = true }";
-    for name in PLATFORMS {
+    for name in PLATFORMS.into_iter().chain([recipe::KUBEADM]) {
         let spec = format!(
             "images.i.recipes = ['{name}']\ncluster.parameters.{name}.zone = 'b'\n\
              pools.p = {{ role = 'plain', image = 'i' }}\n\
@@ -33,6 +33,7 @@ fn a_users_own_recipe_of_a_platforms_name_wins_wherever_it_is_named() {
         let Checked { value, diagnostics } = read(&spec, name, own);
         let cluster = value.unwrap_or_else(|| panic!("{diagnostics:?}"));
         assert_eq!(names_of(&cluster), ["debian-scripts", "base", name]);
+        assert!(!cluster.images["i"].has_kubeadm());
         for pool in ["p", "q"] {
             assert_eq!(text(&cluster.pools[pool].config, "/etc/zone"), "b");
         }

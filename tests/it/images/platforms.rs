@@ -25,7 +25,7 @@ struct Platform {
     data_source: &'static str,
 }
 
-const PLATFORMS: [Platform; 9] = [
+const PLATFORMS: [Platform; 10] = [
     Platform {
         name: "aws",
         disk: "nvme xen-blkfront",
@@ -81,6 +81,13 @@ const PLATFORMS: [Platform; 9] = [
         others: "virtio_net sr_mod isofs vfat",
         signs: "echo OpenStack Nova >$dmi/product_name",
         data_source: "OpenStack",
+    },
+    Platform {
+        name: "tinkerbell",
+        disk: "ahci nvme megaraid_sas",
+        others: "bnxt_en i40e mlx5_core",
+        signs: "echo none >hypervisor",
+        data_source: "Ec2",
     },
     Platform {
         name: "vsphere",
@@ -148,7 +155,7 @@ fn check_every_platform(arch: &str, processor: &str, serial_console: fn(&str) ->
             name, disk, others, ..
         } = *platform;
         let microcode = match (name, arch) {
-            ("metal", "amd64") => MICROCODE,
+            ("metal" | "tinkerbell", "amd64") => MICROCODE,
             _ => "test ! -e microcode",
         };
         let script = format!(
