@@ -14,6 +14,7 @@ pub mod diff;
 pub mod export;
 pub mod git;
 pub mod image;
+pub mod import;
 pub mod kubernetes;
 pub mod lock;
 pub mod node;

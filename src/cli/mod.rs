@@ -7,6 +7,7 @@ mod diff;
 mod fetch;
 mod hosts;
 mod images;
+mod import;
 mod init;
 mod kubeconfig;
 mod lock;
@@ -49,6 +50,7 @@ struct Cli {
 enum Command {
     Init(init::Args),
     Validate(validate::Args),
+    Import(import::Args),
     Lock(lock::Args),
     Fetch(fetch::Args),
     Images(images::Args),
@@ -76,6 +78,7 @@ impl Command {
         match self {
             Self::Init(args) => init::run(context, args),
             Self::Validate(args) => validate::run(context, args),
+            Self::Import(args) => import::run(context, args),
             Self::Lock(args) => lock::run(context, args),
             Self::Fetch(args) => fetch::run(context, args),
             Self::Images(args) => images::run(context, args),

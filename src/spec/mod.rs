@@ -25,6 +25,7 @@ mod values;
 
 pub use files::{Files, Folder};
 pub use reader::{Checked, Diagnostic, SIZE_LIMIT, Severity};
+pub use settings::{DEFAULT_PODS, DEFAULT_SERVICES};
 pub use starter::{Starter, StarterHost};
 pub use values::arch;
 

@@ -1,0 +1,84 @@
+use std::fs::File;
+use std::io::{self, Read};
+use std::path::{Path, PathBuf};
+
+use anyhow::Result;
+use serde_json::json;
+
+use super::project::count;
+use super::{Context, Exit, output};
+use crate::import::{self, Note, Outcome, SIZE_LIMIT, Severity, Source};
+
+/// Print a spec made from EKS Anywhere, KubeOne, Cluster API or machine-controller files
+#[derive(clap::Args)]
+pub struct Args {
+    /// YAML or JSON files that describe one cluster; `-` is standard input
+    #[arg(value_name = "FILE", required = true)]
+    files: Vec<PathBuf>,
+    /// Which of several clusters to import, or the name for one that has none
+    #[arg(long, value_name = "NAME")]
+    cluster: Option<String>,
+    /// Fail, and print no spec, if any field is not carried over
+    #[arg(long)]
+    strict: bool,
+}
+
+pub fn run(context: &Context, args: &Args) -> Result<()> {
+    let sources = args.files.iter().map(|path| read(path));
+    let sources = sources.collect::<Result<Vec<_>, _>>()?;
+    let Outcome {
+        spec,
+        cluster,
+        notes,
+    } = import::run(&sources, args.cluster.as_deref());
+    notes.iter().for_each(print);
+    let losses = notes
+        .iter()
+        .filter(|it| it.severity == Severity::Loss)
+        .count();
+    let exit = match &spec {
+        None => Some(Exit::InvalidSpec),
+        Some(_) if args.strict && losses > 0 => {
+            let fields = count(losses, "field");
+            output::error(&format!(
+                "{fields} cannot be carried over, which `--strict` forbids"
+            ));
+            Some(Exit::Failed)
+        }
+        Some(_) => None,
+    };
+    let spec = spec.filter(|_| exit.is_none());
+    let printed = if context.globals.json {
+        let name = cluster.map(|cluster| cluster.name);
+        output::json(&json!({ "cluster": name, "spec": spec, "notes": notes }))
+    } else {
+        output::bytes(spec.unwrap_or_default().as_bytes())
+    };
+    // A closed pipe must not turn a failure into a success.
+    exit.map_or(printed, |exit| Err(exit.into()))
+}
+
+fn read(path: &Path) -> Result<Source, Exit> {
+    let (mut bytes, enough_to_refuse) = (Vec::new(), SIZE_LIMIT as u64 + 1);
+    let (name, reader): (_, io::Result<Box<dyn Read>>) = match path == Path::new("-") {
+        true => ("standard input".into(), Ok(Box::new(io::stdin()))),
+        false => (
+            path.to_string_lossy(),
+            File::open(path).map(|file| Box::new(file) as _),
+        ),
+    };
+    match reader.and_then(|it| it.take(enough_to_refuse).read_to_end(&mut bytes)) {
+        Ok(_) => Ok(Source::new(name, bytes)),
+        Err(error) => Err(Exit::WrongCall(format!(
+            "cannot read {name}: {error}; name each YAML or JSON file"
+        ))),
+    }
+}
+
+fn print(note: &Note) {
+    match note.severity {
+        Severity::Error => output::error(&note.to_string()),
+        Severity::Loss => output::warning(&note.to_string()),
+        Severity::Remark => output::note(&format!("note: {note}")),
+    }
+}

@@ -1,0 +1,147 @@
+//! Files as people save them, read into trees whose every field knows whether it was used.
+
+mod marks;
+mod node;
+mod read;
+mod unread;
+mod yaml;
+
+use std::collections::HashMap;
+
+pub use node::{Node, Stop};
+pub use unread::report_unread;
+
+use super::note::{Note, Notes, Severity};
+use crate::cluster::Invalid;
+
+/// The most bytes that a file may have.
+pub const SIZE_LIMIT: usize = 32 << 20;
+
+/// A YAML or JSON file.
+pub struct Source {
+    pub name: String,
+    pub bytes: Vec<u8>,
+    /// A server's listing: it has no lines to speak of, and nobody chose what is in it.
+    pub is_live: bool,
+}
+
+impl Source {
+    pub fn new(name: impl Into<String>, bytes: impl Into<Vec<u8>>) -> Self {
+        Self {
+            name: name.into(),
+            bytes: bytes.into(),
+            is_live: false,
+        }
+    }
+}
+
+/// A mistake in a file's text.
+struct Flaw {
+    line: usize,
+    invalid: Invalid,
+}
+
+impl Flaw {
+    fn new(line: usize, cause: impl Into<String>, remedy: impl Into<String>) -> Self {
+        let invalid = Invalid::new(cause, remedy);
+        Self { line, invalid }
+    }
+}
+
+/// The objects in a file, with lists opened.
+pub fn documents(source: &Source, notes: &Notes) -> Vec<Node> {
+    let say = |severity, Flaw { line, invalid }| {
+        notes.add(Note::new(severity, &source.name, line, invalid));
+    };
+    let parsed = match decode(&source.bytes).and_then(|text| yaml::parse(&text, 0)) {
+        Ok(parsed) => parsed,
+        Err(flaw) => {
+            say(Severity::Error, flaw);
+            return Vec::new();
+        }
+    };
+    for flaw in parsed.overridden {
+        say(Severity::Loss, flaw);
+    }
+    let mut objects = Vec::new();
+    for item in parsed.documents {
+        open(Node::root(item, source, notes), &mut objects);
+    }
+    objects
+}
+
+fn open(document: Node, objects: &mut Vec<Node>) {
+    let list = match document.kind().ends_with("List") {
+        true => document.get("items"),
+        false => document.clone(),
+    };
+    if list.is_list() || !list.exists() {
+        for item in list.items() {
+            open(item.into_root(), objects);
+        }
+    } else if document.is_map() && !document.is_empty() {
+        objects.push(document);
+    } else if !document.is_empty() {
+        let remedy = "give YAML or JSON objects, each with `apiVersion` and `kind`";
+        document.refuse("this is plain text, not an object", remedy);
+    }
+}
+
+/// Of objects with one name, the last counts, as it would if they were applied in order.
+pub fn without_repeats(documents: Vec<Node>) -> Vec<Node> {
+    let mut kept: Vec<Node> = Vec::new();
+    let mut places = HashMap::new();
+    for document in documents {
+        let identity = [
+            document.group(),
+            document.kind(),
+            document.namespace(),
+            document.name(),
+        ];
+        let place = *places
+            .entry(identity.map(str::to_owned))
+            .or_insert(kept.len());
+        match kept.get_mut(place).filter(|_| !document.name().is_empty()) {
+            Some(earlier) => {
+                if !earlier.same_as(&document) && earlier.kind() != "Secret" {
+                    let cause = "a later object has the same name, and is taken instead";
+                    earlier.note(Severity::Loss, cause, "remove one of the two");
+                }
+                *earlier = document;
+            }
+            None => kept.push(document),
+        }
+    }
+    kept
+}
+
+fn decode(bytes: &[u8]) -> Result<String, Flaw> {
+    if bytes.len() > SIZE_LIMIT {
+        let cause = format!("the file is larger than {} MiB", SIZE_LIMIT >> 20);
+        return Err(Flaw::new(0, cause, "give only one cluster's objects"));
+    }
+    let utf16 = |unit: fn([u8; 2]) -> u16| {
+        let (pairs, odd) = bytes.as_chunks();
+        let units: Vec<_> = pairs.iter().copied().map(unit).collect();
+        let text = String::from_utf16(&units).ok().filter(|_| odd.is_empty());
+        text.ok_or_else(|| Flaw::new(0, "the file is not valid UTF-16", "save it as UTF-8"))
+    };
+    let text = match bytes {
+        [0xff, 0xfe, ..] | [_, 0, ..] => utf16(u16::from_le_bytes)?,
+        [0xfe, 0xff, ..] | [0, ..] => utf16(u16::from_be_bytes)?,
+        _ => String::from_utf8(bytes.to_vec()).map_err(|error| {
+            let valid = &bytes[..error.utf8_error().valid_up_to()];
+            let cause = "the file is not UTF-8 from here on; it may be Latin-1, or compressed";
+            Flaw::new(
+                valid.split(|b| *b == b'\n').count(),
+                cause,
+                "save it as UTF-8 text",
+            )
+        })?,
+    };
+    // Files that were joined have a byte order mark at each joint.
+    let text = text
+        .trim_start_matches('\u{feff}')
+        .replace("\n\u{feff}", "\n");
+    Ok(text.replace("\r\n", "\n").replace('\r', "\n"))
+}

@@ -1,0 +1,119 @@
+//! From other tools' files to a spec, with a note on all that is left behind.
+//!
+//! `input` reads files into [`Node`]s, which remember being read. An [`Importer`] copies from them
+//! into a [`Draft`]. `output` checks, tidies and writes that, and what nobody read is reported.
+
+mod credentials;
+mod input;
+mod note;
+mod output;
+
+use std::collections::BTreeSet;
+
+pub use input::{Node, SIZE_LIMIT, Source, Stop};
+pub use note::{Note, Severity};
+pub use output::Draft;
+
+use crate::cluster::{Cluster, Invalid, one_of};
+use note::Notes;
+
+pub struct Importer {
+    /// The clusters that it finds, with "" for one that has no name. It marks nothing as read.
+    pub clusters: fn(&[Node]) -> Vec<String>,
+    pub import: fn(&[Node], &str, &Draft) -> Result<(), Stop>,
+}
+
+/// Of two that know a cluster, the first takes it: the other's objects are made from its own.
+const IMPORTERS: &[Importer] = &[];
+
+const WHAT_IS_READ: &str = "give an EKS Anywhere config, Cluster API objects with their Cluster, \
+    a KubeOne manifest or MachineDeployments";
+
+#[derive(Debug)]
+pub struct Outcome {
+    /// These two are there exactly when no note is an error.
+    pub spec: Option<String>,
+    pub cluster: Option<Cluster>,
+    /// In the order of the input.
+    pub notes: Vec<Note>,
+}
+
+/// `wanted` picks one of several clusters, or names one that has no name.
+pub fn run(sources: &[Source], wanted: Option<&str>) -> Outcome {
+    let notes = Notes::default();
+    let documents = sources.iter().flat_map(|it| input::documents(it, &notes));
+    let documents = input::without_repeats(documents.collect());
+    let written = (!notes.has_error())
+        .then(|| convert(sources, &documents, wanted, &notes))
+        .flatten();
+    let (spec, cluster) = written.filter(|_| !notes.has_error()).unzip();
+    let files: Vec<_> = sources.iter().map(|source| &*source.name).collect();
+    Outcome {
+        spec,
+        cluster,
+        notes: notes.finish(&files),
+    }
+}
+
+fn convert(
+    sources: &[Source],
+    documents: &[Node],
+    wanted: Option<&str>,
+    notes: &Notes,
+) -> Option<(String, Cluster)> {
+    let found: Vec<_> = (IMPORTERS.iter())
+        .flat_map(|it| {
+            (it.clusters)(documents)
+                .into_iter()
+                .map(move |name| (name, it))
+        })
+        .collect();
+    let names: BTreeSet<_> = found.iter().map(|(name, _)| &**name).collect();
+    let files: Vec<_> = sources.iter().map(|source| &*source.name).collect();
+    let chosen = choose(&names, wanted, documents)
+        .map_err(|invalid| notes.add(Note::new(Severity::Error, &files.join(", "), 0, invalid)))
+        .ok()?;
+    let (_, importer) = found.iter().find(|(name, _)| name == chosen)?;
+    let draft = Draft::new();
+    (importer.import)(documents, wanted.unwrap_or(chosen), &draft).ok()?;
+    if notes.has_error() {
+        return None;
+    }
+    let written = output::finish(&draft, &documents[0])?;
+    let has_others = names.len() > 1 || sources.iter().any(|source| source.is_live);
+    input::report_unread(documents, has_others);
+    Some(written)
+}
+
+fn choose<'a>(
+    names: &BTreeSet<&'a str>,
+    wanted: Option<&str>,
+    documents: &[Node],
+) -> Result<&'a str, Invalid> {
+    let named: Vec<_> = names.iter().copied().filter(|it| !it.is_empty()).collect();
+    let remedy = || format!("give `--cluster` with {}", one_of(&named));
+    match (wanted, names.first()) {
+        (_, None) if documents.is_empty() => Err(Invalid::new("there is no object", WHAT_IS_READ)),
+        (_, None) => {
+            let kinds = documents.iter().map(Node::kind).filter(|it| !it.is_empty());
+            let kinds = Vec::from_iter(kinds.collect::<BTreeSet<_>>());
+            let cause = match kinds[..] {
+                [] => "no object here has a `kind`".to_owned(),
+                _ => format!("no cluster can be made from {}", one_of(&kinds)),
+            };
+            Err(Invalid::new(cause, WHAT_IS_READ))
+        }
+        (Some(wanted), _) => (names.get(wanted).or(names.get("")).copied())
+            .ok_or_else(|| Invalid::new(format!("no cluster is named {wanted:?}"), remedy())),
+        (None, _) if named.len() > 1 => Err(Invalid::new(
+            format!("there are {} clusters", named.len()),
+            remedy(),
+        )),
+        (None, Some(first)) => Ok(named.first().unwrap_or(first)),
+    }
+}
+
+pub fn find(documents: &[Node], kind: &str, name: &str) -> Option<Node> {
+    let is_it = |it: &&Node| it.kind() == kind && it.name() == name;
+    documents.iter().find(is_it).cloned()
+}

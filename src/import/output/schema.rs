@@ -1,0 +1,60 @@
+//! Which of a controller's keys stand at a place in the spec.
+
+use serde_json::{Map, Value};
+
+use crate::provider::{Key, Kind, Provider, Route};
+
+#[derive(Clone, Copy)]
+pub struct Schema(pub Option<&'static Route>);
+
+impl Schema {
+    pub fn of(root: &Map<String, Value>) -> Self {
+        let controller = root
+            .get("machines")
+            .and_then(|it| it["controller"].as_str());
+        Self(controller.and_then(|it| it.parse().ok()).map(Route::of))
+    }
+
+    pub fn provider(self, name: &str) -> Option<&'static Provider> {
+        self.0?
+            .providers
+            .iter()
+            .find(|it| it.platform.name() == name)
+    }
+
+    /// In their tables' order. The items of a list share its path.
+    pub fn keys(self, path: &[&str]) -> Vec<&'static Key> {
+        let Some(route) = self.0 else {
+            return Vec::new();
+        };
+        let provider = |place: usize| path.get(place).and_then(|name| self.provider(name));
+        let (first, second, mut rest): (&[Key], &[Key], _) = match (path, provider(1), provider(2))
+        {
+            (["machines", _, rest @ ..], Some(it), _) => (it.cluster, it.machine, rest),
+            (["machines", rest @ ..], ..) => (route.cluster, route.pool, rest),
+            (["pools", _, "machines", rest @ ..], ..) => (route.pool, &[], rest),
+            (["pools", _, _, rest @ ..], _, Some(it)) => (it.machine, &[], rest),
+            _ => return Vec::new(),
+        };
+        let mut keys: Vec<_> = first.iter().chain(second).collect();
+        while let [name, deeper @ ..] = rest {
+            let key = keys.iter().copied().find(|key| key.name == *name);
+            let Some((table, after)) = key.and_then(|key| table_in(&key.kind, deeper)) else {
+                return Vec::new();
+            };
+            (keys, rest) = (table.iter().collect(), after);
+        }
+        keys
+    }
+}
+
+/// The first table inside `kind`, and what is left of `path` there.
+fn table_in<'p>(kind: &Kind, path: &'p [&'p str]) -> Option<(&'static [Key], &'p [&'p str])> {
+    match kind {
+        Kind::Table(keys) => Some((keys, path)),
+        Kind::List(kind) => table_in(kind, path),
+        Kind::Map(_, kind) => table_in(kind, path.get(1..)?),
+        Kind::Any(kinds) => kinds.iter().find_map(|kind| table_in(kind, path)),
+        _ => None,
+    }
+}
