@@ -17,6 +17,7 @@ pub mod image;
 pub mod import;
 pub mod kubernetes;
 pub mod lock;
+pub mod machines;
 pub mod node;
 pub mod pki;
 pub mod plan;

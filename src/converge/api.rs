@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail};
 use kbuild_agent::kubernetes::Call;
+pub use kbuild_agent::kubernetes::escape;
 use serde_json::{Value, json};
 use time::OffsetDateTime;
 use time::format_description::well_known::Rfc3339;
@@ -37,12 +38,25 @@ impl Reply {
         format!("{} (status {})", message.unwrap_or("refused"), self.status)
     }
 
-    fn accept(self) -> Result<Value> {
+    pub fn accept(self) -> Result<Value> {
         if !self.is_success() {
-            bail!("the API server said: {}", self.refusal());
+            let (status, words) = (self.status, self.refusal());
+            bail!(Refused { status, words });
         }
         Ok(self.body)
     }
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("the API server said: {words}")]
+pub struct Refused {
+    pub status: u16,
+    words: String,
+}
+
+/// The status with which the server refused, if that is what `error` is.
+pub fn status_of(error: &anyhow::Error) -> Option<u16> {
+    error.downcast_ref().map(|it: &Refused| it.status)
 }
 
 /// Tries until `attempt` succeeds, and gives its last error once `patience` has run out.
@@ -93,7 +107,7 @@ impl Api<'_> {
         })
     }
 
-    fn find(&self, path: &str) -> Result<Option<Value>> {
+    pub fn find(&self, path: &str) -> Result<Option<Value>> {
         let reply = self.send(&get(path))?;
         (reply.status != 404).then(|| reply.accept()).transpose()
     }
@@ -110,7 +124,7 @@ impl Api<'_> {
             if next.is_empty() {
                 return Ok(items);
             }
-            token = next.bytes().map(|byte| format!("%{byte:02X}")).collect();
+            token = escape(next);
         }
     }
 

@@ -7,7 +7,7 @@
 //! [`pools`] reads the pools that pull. Each that changes runs a [`course`], and its nodes sit in the
 //! same machine, in [`rounds`], with the steps of [`pulled`].
 
-mod api;
+pub mod api;
 mod claim;
 mod course;
 mod drain;
@@ -71,6 +71,12 @@ pub struct Comparison<'a> {
     pub selection: Selection,
     pub survey: Survey,
     pub plan: Plan,
+}
+
+impl api::Transport for Fleet<'_> {
+    fn send(&self, call: &kbuild_agent::kubernetes::Call) -> Result<(u16, String)> {
+        self.gateway.send(call)
+    }
 }
 
 impl<'a> Fleet<'a> {

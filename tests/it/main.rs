@@ -5,6 +5,8 @@
 
 mod access;
 mod agent;
+#[allow(dead_code)]
+mod api_server;
 mod artifacts;
 mod autoscaled;
 mod background;

@@ -47,6 +47,7 @@ use std::thread::Scope;
 
 use anyhow::Result;
 
+pub use api::escape;
 pub use call::{Answer, Call, EtcdMember, EtcdStatus, answer};
 pub use certs::certificate_expiry;
 pub use control::POOL_LABEL;

@@ -173,13 +173,17 @@ impl Server {
     }
 
     pub fn start_api(&mut self) {
+        self.start_api_with("");
+    }
+
+    pub fn start_api_with(&mut self, flags: &str) {
         let line = format!(
             "kube-apiserver --etcd-servers=https://127.0.0.1:2379 --etcd-cafile=etcd-ca.crt \
              --etcd-certfile=etcd-server.crt --etcd-keyfile=etcd-server.key --client-ca-file=ca.crt \
              --tls-cert-file=apiserver.crt --tls-private-key-file=apiserver.key \
              --advertise-address={SHARED_ADDRESS} --authorization-mode=Node,RBAC \
              --enable-bootstrap-token-auth --service-cluster-ip-range=10.96.0.0/24 \
-             --service-account-issuer={API} \
+             --service-account-issuer={API} {flags} \
              --service-account-key-file=apiserver.crt --service-account-signing-key-file=apiserver.key"
         );
         let mut api = Process::start(&mut command(self.dir.path(), &line));
@@ -203,8 +207,12 @@ impl Server {
         Process::start(&mut command(self.dir.path(), &line))
     }
 
+    pub fn path(&self, file: &str) -> PathBuf {
+        self.dir.path().join(file)
+    }
+
     pub fn read(&self, file: &str) -> String {
-        fs::read_to_string(self.dir.path().join(file)).unwrap()
+        fs::read_to_string(self.path(file)).unwrap()
     }
 
     pub fn kubectl(&self, words: &str) -> Command {
@@ -216,10 +224,14 @@ impl Server {
 
     /// As the administrator. The status is 0 if there is no answer.
     pub fn request(&self, method: &str, path: &str, body: &Value) -> (u16, Value) {
+        self.send(method, path, "json", body)
+    }
+
+    pub fn send(&self, method: &str, path: &str, kind: &str, body: &Value) -> (u16, Value) {
         let call = Call::Api {
             method: method.into(),
             path: path.into(),
-            content_type: Some("application/json".into()),
+            content_type: Some(format!("application/{kind}")),
             body: if body.is_null() {
                 String::new()
             } else {

@@ -1,0 +1,4 @@
+//! Machines that a controller in Kubernetes runs.
+
+pub mod client;
+pub mod server;
