@@ -73,7 +73,15 @@ pub(super) fn locate(file: &str, text: &Text, mut findings: Vec<Finding>) -> Vec
 fn may_hold_credentials(key: &str, line: &str) -> bool {
     let is_login = |word: &str| word.split_once('@').is_some_and(|it| it.0.contains(':'));
     let has_query = |word: &str| word.contains("://") && word.contains('?');
-    let names = ["key", "password", "secret", "service_account", "token"];
+    let names = [
+        "_id",
+        "key",
+        "password",
+        "secret",
+        "service_account",
+        "token",
+        "username",
+    ];
     let is_account = match Vec::from_iter(key.split('.').take(3))[..] {
         ["providers" | "machines", ..] | ["pools", _, "machines"] => true,
         ["pools", _, table] => table.parse::<Platform>().is_ok(),
