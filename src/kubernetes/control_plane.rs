@@ -17,7 +17,7 @@ pub const SIGNING_CA: &str = "/etc/kubernetes/signing-ca.pem";
 const ADMISSION: &str = "enable-admission-plugins";
 const NODE_RESTRICTION: &str = "NodeRestriction";
 const RBAC: &str = "rbac.authorization.k8s.io";
-const OIDC_CA: &str = "/etc/kubernetes/oidc-ca.pem";
+pub const OIDC_CA: &str = "/etc/kubernetes/oidc-ca.pem";
 
 pub fn service_account_keys() -> String {
     format!("{SEED_DIR}/sa.pub")

@@ -19,9 +19,11 @@ use anyhow::Result;
 use kbuild_agent::kubernetes::{HOST_ENV, LIVE_DIR, SEED_DIR};
 use serde_json::json;
 
+pub use control_plane::OIDC_CA;
 pub use etcd::MEMBERS_ENV;
 pub use identity::{identity, joining_identity};
 pub use options::{Manifest, Oidc, Options, Proxy};
+pub use runtime::{REGISTRIES, environment, mirror_table, proxy_variables};
 
 use crate::cluster::{
     Address, Check, Cluster, Component, Config, Kubernetes, Pool, Probe, Role, Span,

@@ -2,6 +2,7 @@
 
 use super::service::quote_for_unit;
 use super::{Member, Proxy};
+use crate::cluster::{Cluster, Kubernetes};
 use crate::image::{PAUSE_ARCHIVE, PAUSE_IMAGE};
 use crate::node::{Bundle, UnitState};
 
@@ -10,7 +11,7 @@ const UNIT: &str = "containerd.service";
 /// Debian's plugins. A network of the user's own installs itself in [`WRITABLE_PLUGINS`].
 const PLUGINS: &str = "/usr/lib/cni";
 const WRITABLE_PLUGINS: &str = "/opt/cni/bin";
-const REGISTRIES: &str = "/etc/containerd/certs.d";
+pub const REGISTRIES: &str = "/etc/containerd/certs.d";
 
 pub fn add(member: &Member, bundle: &mut Bundle) {
     let options = &member.kubernetes.options;
@@ -64,37 +65,42 @@ path = "/var/lib/containerd/opt"
 
     // containerd reads these at each pull, so they restart nothing.
     for (registry, mirrors) in &options.registry_mirrors {
-        let table = |url: &String| {
-            let url = toml::Value::from(url.as_str());
-            format!("[host.{url}]\ncapabilities = [\"pull\", \"resolve\"]\n")
-        };
         let name = if registry == "*" {
             "_default"
         } else {
             registry
         };
         let key = format!("kubernetes.registry_mirrors.{registry:?}");
-        let text: String = mirrors.iter().map(table).collect();
+        let text: String = mirrors.iter().map(|url| mirror_table(url)).collect();
         let entry = bundle.file(format!("{REGISTRIES}/{name}/hosts.toml"), text);
         entry.origin(&key).input("mirrors", mirrors.join(","), &key);
     }
     add_kernel_settings(member, bundle);
 }
 
-/// Sends what the service `unit` fetches through the spec's proxy, if it has one.
-pub fn add_proxy(member: &Member, bundle: &mut Bundle, unit: &str) {
-    let kubernetes = member.kubernetes;
+/// One mirror's part of a `hosts.toml`.
+pub fn mirror_table(url: &str) -> String {
+    let url = toml::Value::from(url);
+    format!("[host.{url}]\ncapabilities = [\"pull\", \"resolve\"]\n")
+}
+
+/// Each key of `[kubernetes.proxy]` that is in force, its variable, and that one's value.
+pub fn proxy_variables(
+    cluster: &Cluster,
+    kubernetes: &Kubernetes,
+    also_direct: impl Iterator<Item = String>,
+) -> Vec<(&'static str, &'static str, String)> {
     let Proxy {
         http,
         https,
         no_proxy,
     } = &kubernetes.options.proxy;
     if http.is_none() && https.is_none() {
-        return;
+        return Vec::new();
     }
     let ranges = [kubernetes.pods, kubernetes.services]
         .into_iter()
-        .chain(member.cluster.network.nodes);
+        .chain(cluster.network.nodes);
     let direct: Vec<String> = [
         "localhost",
         "127.0.0.1",
@@ -105,7 +111,8 @@ pub fn add_proxy(member: &Member, bundle: &mut Bundle, unit: &str) {
     .map(String::from)
     .into_iter()
     .chain(ranges.map(|range| range.to_string()))
-    .chain(super::etcd::members(member.cluster).map(|host| host.address.to_string()))
+    .chain(super::etcd::members(cluster).map(|host| host.address.to_string()))
+    .chain(also_direct)
     .chain(no_proxy.iter().cloned())
     .collect();
     let direct = Some(direct.join(","));
@@ -114,14 +121,26 @@ pub fn add_proxy(member: &Member, bundle: &mut Bundle, unit: &str) {
         ("https", "HTTPS_PROXY", https),
         ("no_proxy", "NO_PROXY", &direct),
     ];
-    let variables = variables
-        .iter()
-        .filter_map(|(key, name, value)| Some((key, name, value.as_ref()?)));
-    let lines: String = (variables.clone())
+    let given = variables.map(|(key, name, value)| Some((key, name, value.clone()?)));
+    given.into_iter().flatten().collect()
+}
+
+/// A drop-in that gives a service these variables.
+pub fn environment(variables: &[(&str, &str, String)]) -> String {
+    let lines: String = (variables.iter())
         .map(|(_, name, value)| format!("Environment=\"{name}={}\"\n", quote_for_unit(value)))
         .collect();
+    format!("[Service]\n{lines}")
+}
+
+/// Sends what the service `unit` fetches through the spec's proxy, if it has one.
+pub fn add_proxy(member: &Member, bundle: &mut Bundle, unit: &str) {
+    let variables = proxy_variables(member.cluster, member.kubernetes, std::iter::empty());
+    if variables.is_empty() {
+        return;
+    }
     let path = format!("/etc/systemd/system/{unit}.service.d/10-kbuild-proxy.conf");
-    let entry = bundle.file(path, format!("[Service]\n{lines}"));
+    let entry = bundle.file(path, environment(&variables));
     entry
         .origin("kubernetes.proxy")
         .restart(format!("{unit}.service"));

@@ -25,6 +25,11 @@ pub(super) fn ca(name: &Name, common_name: &str, now: OffsetDateTime) -> Result<
     subject.push(DnType::CommonName, common_name);
     params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
     params.key_usages.push(KeyUsagePurpose::KeyCertSign);
+    // One of this name is a server's own certificate too.
+    if common_name == super::wanted::LOCALHOST {
+        let name = SanType::DnsName(common_name.try_into()?);
+        params.subject_alt_names.push(name);
+    }
     Ok(new_secret(name, params.self_signed(&key)?.pem(), &key))
 }
 

@@ -19,7 +19,7 @@ use time::OffsetDateTime;
 pub use claims::{Claims, Usage};
 pub use compare::{Difference, Reason, compare};
 pub use issue::Signer;
-pub use wanted::{ENCRYPTION_KEY, ETCD_CLIENT_CA, api_names, wanted};
+pub use wanted::{AWS_IAM_CERTIFICATE, ENCRYPTION_KEY, ETCD_CLIENT_CA, api_names, wanted};
 
 use crate::pull::keys;
 use crate::secrets::{Access, Editor, Name, Secret, Secrets};

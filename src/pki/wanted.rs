@@ -15,6 +15,10 @@ pub const ENCRYPTION_KEY: &str = "key/encryption";
 /// without holding the key that makes etcd members.
 pub const ETCD_CLIENT_CA: &str = "etcd-client-ca";
 
+/// The AWS IAM authenticator serves with it. It is its own CA, and so outlives any machine.
+pub const AWS_IAM_CERTIFICATE: &str = "cert/aws-iam-authenticator";
+pub const LOCALHOST: &str = "localhost";
+
 const CA: &str = "ca";
 const ETCD_CA: &str = "etcd-ca";
 const PROXY_CA: &str = "front-proxy-ca";
@@ -38,7 +42,17 @@ const CLIENTS: [(&str, &str, &str, Option<&str>); 7] = [
 
 /// Nothing, unless a pool pulls or has a Kubernetes role.
 pub fn wanted(cluster: &Cluster) -> Result<Vec<Wanted>> {
-    Ok([for_kubernetes(cluster)?, for_pulling(cluster)].concat())
+    let mut all = [for_kubernetes(cluster)?, for_pulling(cluster)].concat();
+    let machines = cluster.machines.as_ref().map(|it| &it.settings);
+    if machines.is_some_and(|it| it.knows("aws_iam") && it.has("aws_iam")) {
+        all.push(Wanted {
+            name: AWS_IAM_CERTIFICATE.parse()?,
+            kind: Kind::Ca {
+                common_name: LOCALHOST,
+            },
+        });
+    }
+    Ok(all)
 }
 
 fn for_pulling(cluster: &Cluster) -> Vec<Wanted> {

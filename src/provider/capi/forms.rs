@@ -1,0 +1,91 @@
+//! The forms of text that this route's keys take.
+//!
+//! The bootstrap provider pastes several fields into YAML with no quotes, so those are kept plain.
+
+use crate::cluster::{Address, Invalid, Span, holds_private_key};
+use crate::provider::Kind;
+
+pub const WORD: Kind = Kind::Form(|text| {
+    let is_word = text.starts_with(|c: char| c.is_ascii_alphanumeric()) && is_plain(text, "+:@/");
+    let form = "use letters, digits and inner `._-+:@/`";
+    accept(is_word, text, "a single word", form)
+});
+
+pub const PATH: Kind = Kind::Form(|text| {
+    let is_path = text.starts_with('/') && is_plain(text, "+:@/=");
+    let form = "start with `/`, and use letters, digits and `._-+:@/=`";
+    accept(is_path, text, "a path", form)
+});
+
+pub const OWNER: Kind = Kind::Form(|text| {
+    let form = "write \"USER\" or \"USER:GROUP\"";
+    accept(is_plain(text, ":"), text, "an owner", form)
+});
+
+pub const MODE: Kind = Kind::Form(|text| {
+    let is_mode = matches!(text.len(), 3 | 4) && text.bytes().all(|b| matches!(b, b'0'..=b'7'));
+    accept(is_mode, text, "a mode", "write it as \"0644\"")
+});
+
+pub const ADDRESS: Kind = Kind::Form(|text| text.parse::<Address>().map(drop));
+pub const TIME: Kind = Kind::Form(|text| seconds(text).map(drop));
+pub const URL: Kind = Kind::Form(|text| url(text, &["https://", "http://"]));
+pub const HTTPS_URL: Kind = Kind::Form(|text| url(text, &["https://"]));
+
+/// Any lines that may stand in an object which is no Secret.
+pub const SCRIPT: Kind = Kind::Form(|text| {
+    if holds_private_key(text) {
+        let remedy = "put it in a Secret, and name that in `bootstrap_files`";
+        return Err(Invalid::new("this holds a private key", remedy));
+    }
+    let remedy = "fill it in, or take the key out";
+    (!text.trim().is_empty())
+        .then_some(())
+        .ok_or_else(|| Invalid::new("this is empty", remedy))
+});
+
+/// Cluster API reads zero as no limit.
+pub fn seconds(text: &str) -> Result<u64, Invalid> {
+    if text == "0s" {
+        return Ok(0);
+    }
+    let seconds = text.parse::<Span>()?.duration().as_secs();
+    let fits = i32::try_from(seconds).is_ok();
+    accept(fits, text, "a length of time", "give a shorter one").map(|()| seconds)
+}
+
+pub fn is_uuid(text: &str) -> bool {
+    let is_hex = |part: &str| part.bytes().all(|b| b.is_ascii_hexdigit());
+    text.split('-').map(str::len).eq([8, 4, 4, 4, 12]) && text.split('-').all(is_hex)
+}
+
+/// The host in `HOST`, `HOST:PORT` or a URL, and its port.
+pub fn host_and_port(endpoint: &str) -> (&str, Option<u16>) {
+    let rest = endpoint
+        .split_once("://")
+        .map_or(endpoint, |(_, rest)| rest);
+    let rest = rest.split('/').next().unwrap_or(rest);
+    let rest = rest.rsplit('@').next().unwrap_or(rest);
+    let split = rest.rsplit_once(':');
+    (split.and_then(|(host, port)| Some((host, Some(port.parse().ok()?))))).unwrap_or((rest, None))
+}
+
+fn is_plain(text: &str, others: &str) -> bool {
+    let is_allowed = |c: char| c.is_ascii_alphanumeric() || "._-".contains(c) || others.contains(c);
+    (1..=256).contains(&text.len()) && text.chars().all(is_allowed) && !text.ends_with(':')
+}
+
+fn url(text: &str, schemes: &[&str]) -> Result<(), Invalid> {
+    let is_allowed = |c: char| c.is_ascii_graphic() && !"@{}\"'`\\".contains(c);
+    let rest = schemes.iter().find_map(|scheme| text.strip_prefix(scheme));
+    if rest.is_some_and(|rest| !rest.is_empty() && rest.chars().all(is_allowed)) {
+        return Ok(());
+    }
+    // The text is not quoted, since it may hold a password.
+    let remedy = format!("write {}HOST, with no user, space or quote", schemes[0]);
+    Err(Invalid::new("this is not a plain URL", remedy))
+}
+
+fn accept(is_good: bool, text: &str, what: &str, form: &str) -> Result<(), Invalid> {
+    (is_good.then_some(())).ok_or_else(|| Invalid::not(text, what, form))
+}
