@@ -8,12 +8,14 @@ use serde_json::json;
 use super::project::count;
 use super::{Context, Exit, output};
 use crate::import::{self, Note, Outcome, SIZE_LIMIT, Severity, Source};
+use crate::machines::client::{Choice, Client};
+use crate::machines::server::Server;
 
 /// Print a spec made from EKS Anywhere, KubeOne, Cluster API or machine-controller files
 #[derive(clap::Args)]
 pub struct Args {
     /// YAML or JSON files that describe one cluster; `-` is standard input
-    #[arg(value_name = "FILE", required = true)]
+    #[arg(value_name = "FILE", required_unless_present = "live")]
     files: Vec<PathBuf>,
     /// Which of several clusters to import, or the name for one that has none
     #[arg(long, value_name = "NAME")]
@@ -21,11 +23,29 @@ pub struct Args {
     /// Fail, and print no spec, if any field is not carried over
     #[arg(long)]
     strict: bool,
+    /// Read the objects of a running cluster, in place of files
+    #[arg(long, conflicts_with = "files")]
+    live: bool,
+    /// With --live: the only namespace to look in [default: all]
+    #[arg(short, long, value_name = "NAME", conflicts_with = "files")]
+    namespace: Option<String>,
+    /// With --live: the kubeconfig [default: those in KUBECONFIG, or ~/.kube/config]
+    #[arg(long, value_name = "FILE", conflicts_with = "files")]
+    kubeconfig: Option<PathBuf>,
+    /// With --live: the kubeconfig's context [default: the current one]
+    #[arg(long, value_name = "NAME", conflicts_with = "files")]
+    context: Option<String>,
 }
 
 pub fn run(context: &Context, args: &Args) -> Result<()> {
-    let sources = args.files.iter().map(|path| read(path));
-    let sources = sources.collect::<Result<Vec<_>, _>>()?;
+    let sources = match args.live {
+        true => list(context, args)?,
+        false => args
+            .files
+            .iter()
+            .map(|path| read(path))
+            .collect::<Result<_, _>>()?,
+    };
     let Outcome {
         spec,
         cluster,
@@ -56,6 +76,19 @@ pub fn run(context: &Context, args: &Args) -> Result<()> {
     };
     // A closed pipe must not turn a failure into a success.
     exit.map_or(printed, |exit| Err(exit.into()))
+}
+
+fn list(context: &Context, args: &Args) -> Result<Vec<Source>> {
+    if context.globals.offline {
+        let message = "--live asks a server, which --offline forbids; leave one out";
+        return Err(Exit::WrongCall(message.into()).into());
+    }
+    let choice = Choice {
+        kubeconfig: args.kubeconfig.clone(),
+        context: args.context.clone(),
+    };
+    let server = Server::from(Client::open(&choice)?);
+    import::live::sources(&server, args.namespace.as_deref(), args.context.as_deref())
 }
 
 fn read(path: &Path) -> Result<Source, Exit> {

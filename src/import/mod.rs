@@ -4,7 +4,9 @@
 //! into a [`Draft`]. `output` checks, tidies and writes that, and what nobody read is reported.
 
 mod credentials;
+mod eksa;
 mod input;
+pub mod live;
 mod note;
 mod output;
 
@@ -24,7 +26,7 @@ pub struct Importer {
 }
 
 /// Of two that know a cluster, the first takes it: the other's objects are made from its own.
-const IMPORTERS: &[Importer] = &[];
+const IMPORTERS: &[Importer] = &[eksa::IMPORTER];
 
 const WHAT_IS_READ: &str = "give an EKS Anywhere config, Cluster API objects with their Cluster, \
     a KubeOne manifest or MachineDeployments";
@@ -79,8 +81,15 @@ fn convert(
     if notes.has_error() {
         return None;
     }
+    let context = sources.iter().find_map(|source| source.context.clone());
+    if draft.has("machines") {
+        draft
+            .table("machines")
+            .set("context", context, &documents[0]);
+    }
     let written = output::finish(&draft, &documents[0])?;
-    let has_others = names.len() > 1 || sources.iter().any(|source| source.is_live);
+    let named = names.iter().filter(|name| !name.is_empty());
+    let has_others = named.count() > 1 || sources.iter().any(|source| source.is_live);
     input::report_unread(documents, has_others);
     Some(written)
 }

@@ -18,6 +18,7 @@ mod config;
 mod diff;
 mod generated;
 mod images;
+mod import;
 mod init;
 mod lock;
 mod machine_controller;

@@ -23,6 +23,8 @@ pub struct Source {
     pub bytes: Vec<u8>,
     /// A server's listing: it has no lines to speak of, and nobody chose what is in it.
     pub is_live: bool,
+    /// The kubeconfig's context that led to that server, which the spec then names too.
+    pub context: Option<String>,
 }
 
 impl Source {
@@ -31,6 +33,7 @@ impl Source {
             name: name.into(),
             bytes: bytes.into(),
             is_live: false,
+            context: None,
         }
     }
 }

@@ -167,7 +167,9 @@ impl Node {
     pub(super) fn unfilled_mark(&self) -> Option<String> {
         let text = self.peek()?;
         let is_script = text.trim_end().contains('\n')
-            || self.lineage().any(|node| node.key().ends_with("Commands"));
+            || self
+                .lineage()
+                .any(|node| node.key().ends_with("Commands") || node.key() == "actions");
         marks::find(text, is_script)
     }
 
@@ -211,6 +213,11 @@ impl Node {
 
     pub fn namespace(&self) -> &str {
         self.peek_at(&["metadata", "namespace"]).unwrap_or_default()
+    }
+
+    /// Whether anything in it was read or settled.
+    pub fn is_touched(&self) -> bool {
+        self.item().is_some_and(Item::is_touched)
     }
 
     pub(super) fn is_settled(&self) -> bool {

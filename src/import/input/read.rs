@@ -51,6 +51,20 @@ impl Node {
         boolean(&self.text()?).or_else(|| self.mismatch("a boolean", "write true or false"))
     }
 
+    /// A size such as `8Gi`, in whole `unit`s of bytes, rounded up.
+    pub fn quantity(&self, unit: u64) -> Option<i64> {
+        let text = self.text()?;
+        let (digits, suffix) = text.split_at(text.find(char::is_alphabetic).unwrap_or(text.len()));
+        let power =
+            |suffixes: [&str; 6]| (0..).zip(suffixes).find(|it| it.1 == suffix).map(|it| it.0);
+        let binary = power(["", "Ki", "Mi", "Gi", "Ti", "Pi"]).map(|power| 1024_f64.powi(power));
+        let decimal = power(["", "k", "M", "G", "T", "P"]).map(|power| 1000_f64.powi(power));
+        match digits.parse::<f64>().ok().zip(binary.or(decimal)) {
+            Some((number, factor)) => Some((number * factor / unit as f64).ceil() as i64),
+            None => self.mismatch("a size", "write it as `8Gi` or `512Mi`"),
+        }
+    }
+
     /// Its items, or an error if it is something other than a list.
     pub fn list(&self) -> Vec<Self> {
         if !self.is_list() && !self.is_empty() {

@@ -25,12 +25,14 @@ const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
 /// With `has_others`, an object of which nothing was read is taken to be another cluster's.
 pub fn report_unread(documents: &[Node], has_others: bool) {
     for document in documents {
-        if is_touched(document) {
+        if document.is_touched() {
             for path in BOOKKEEPING {
                 document.at(path).skip();
             }
             document.at("metadata.annotations").get(LAST_APPLIED).skip();
-            let labels = document.at("metadata.labels").entries();
+            let labels = ["labels", "annotations"]
+                .map(|key| document.get("metadata").get(key).entries())
+                .concat();
             (labels.iter().filter(|(key, _)| key.starts_with("kbuild/")))
                 .for_each(|(_, it)| it.skip());
             report(document);
@@ -43,10 +45,6 @@ pub fn report_unread(documents: &[Node], has_others: bool) {
             document.lose(advice(document).unwrap_or(usual));
         }
     }
-}
-
-fn is_touched(node: &Node) -> bool {
-    node.item().is_some_and(|item| item.is_touched())
 }
 
 fn advice(node: &Node) -> Option<&str> {

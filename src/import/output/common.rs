@@ -47,7 +47,7 @@ impl Draft {
         if let Some(minor) = minor.filter(|it| *it < OLDEST_SUPPORTED_MINOR) {
             node.remark(
                 format!("Kubernetes 1.{minor} is old, and gets no more fixes"),
-                "it is kept as it is; upgrade one minor version at a time before you move to kbuild's images",
+                "plan an upgrade, one minor version at a time",
             );
         }
         Some(full.to_owned())
