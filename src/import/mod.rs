@@ -6,6 +6,7 @@
 mod credentials;
 mod eksa;
 mod input;
+mod kubeone;
 pub mod live;
 mod note;
 mod output;
@@ -26,7 +27,7 @@ pub struct Importer {
 }
 
 /// Of two that know a cluster, the first takes it: the other's objects are made from its own.
-const IMPORTERS: &[Importer] = &[eksa::IMPORTER];
+const IMPORTERS: &[Importer] = &[eksa::IMPORTER, kubeone::IMPORTER];
 
 const WHAT_IS_READ: &str = "give an EKS Anywhere config, Cluster API objects with their Cluster, \
     a KubeOne manifest or MachineDeployments";

@@ -1,6 +1,8 @@
 //! The marks that a template leaves where a value was never filled in.
 
+use super::Node;
 use crate::cluster::Invalid;
+use crate::import::Severity;
 
 /// What starts the `{{ … }}` that a machine or a controller fills in, and that so must stay.
 const FILLED_LATER: [&str; 22] = [
@@ -73,4 +75,24 @@ pub fn find(text: &str, is_script: bool) -> Option<String> {
 pub fn refusal(mark: &str) -> Invalid {
     let cause = format!("the template mark `{mark}` was never filled in");
     Invalid::new(cause, "put the value in its place, or remove the field")
+}
+
+impl Node {
+    /// Names and settles each mark in it, for fields that a spec can do without.
+    pub fn drop_marks(&self) {
+        if self.is_settled() {
+            return;
+        }
+        if let Some(mark) = self.unfilled_mark() {
+            let cause = format!("left out, as {}", refusal(&mark).cause);
+            self.note(
+                Severity::Loss,
+                cause,
+                "if it is needed, put the value in its place and import again",
+            );
+            self.skip();
+        }
+        let values = self.entries().into_iter().map(|(_, value)| value);
+        values.chain(self.items()).for_each(|it| it.drop_marks());
+    }
 }

@@ -29,6 +29,10 @@ pub const MAX_SIZE: &str = "cluster.k8s.io/cluster-api-autoscaler-node-group-max
 /// The annotation that tells operating-system-manager how to write a group's user data.
 pub const PROFILE: &str = "k8c.io/operating-system-profile";
 
+/// With no profile named, operating-system-manager would choose one, and put its own user data in
+/// place of ours. With one that does not exist, it leaves the group alone.
+pub const NO_PROFILE: &str = "kbuild-writes-the-user-data";
+
 /// The controller keeps this annotation on a MachineDeployment, and raises it with each new template.
 pub const REVISION: &str = "machinedeployment.clusters.k8s.io/revision";
 /// A machine is started only while its user data has its group's [`REVISION`] in this annotation.

@@ -9,7 +9,16 @@ macro_rules! config {
     };
 }
 
-const SYSTEMS: Kind = Kind::Choice(&["ubuntu", "flatcar", "rhel", "rockylinux", "amzn2"]);
+/// Only older controllers take the last two.
+const SYSTEMS: Kind = Kind::Choice(&[
+    "ubuntu",
+    "flatcar",
+    "rhel",
+    "rockylinux",
+    "amzn2",
+    "centos",
+    "sles",
+]);
 const FAMILIES: Kind = Kind::Choice(&["IPv4", "IPv6", "IPv4+IPv6", "IPv6+IPv4"]);
 
 /// Each system reads its own and passes over the rest. RHEL's passwords, tokens and activation
@@ -48,7 +57,7 @@ pub const KEYS: &[Key] = &[
     key("min_ready_seconds", "spec.minReadySeconds", Kind::NATURAL).or("0"),
     key("progress_deadline_seconds", "spec.progressDeadlineSeconds", Kind::POSITIVE),
     key("revision_history_limit", "spec.revisionHistoryLimit", Kind::NATURAL),
-    key("paused", "spec.paused", Kind::Flag),
+    key("paused", "", Kind::Flag),
     key("selector", "", Kind::LABELS),
     key("labels", "", Kind::LABELS),
     key("annotations", "", Kind::ANNOTATIONS),

@@ -11,13 +11,9 @@ use serde_json::{Value, json};
 use super::objects::{Hidden, Inputs, Object, Part};
 use crate::cluster::{Managed, Pool, Taint};
 use crate::provider::machine_controller::{
-    API_VERSION, GROUP_LABEL, MAX_SIZE, MIN_SIZE, PROFILE, USER_DATA_NAMESPACE, USER_DATA_REVISION,
-    group_name, kubelet_annotations, operating_system, usual_pace,
+    API_VERSION, GROUP_LABEL, MAX_SIZE, MIN_SIZE, NO_PROFILE, PROFILE, USER_DATA_NAMESPACE,
+    USER_DATA_REVISION, group_name, kubelet_annotations, operating_system, usual_pace,
 };
-
-/// With no profile named, operating-system-manager would choose one, and put its own user data in
-/// place of ours. With one that does not exist, it leaves the group alone.
-const NO_PROFILE: &str = "kbuild-writes-the-user-data";
 
 pub fn objects(inputs: &Inputs) -> Result<Vec<Object>> {
     let mut objects = Vec::new();
@@ -43,6 +39,9 @@ fn group(inputs: &Inputs, pool: &Pool, managed: &Managed) -> Result<Value> {
         MACHINE_ANNOTATIONS,
         settings.pairs("machine_annotations"),
     );
+    if settings.is_on("paused") {
+        body["spec"]["paused"] = json!(true);
+    }
     size(&mut body, managed);
     labels(&mut body, inputs, pool, managed);
 

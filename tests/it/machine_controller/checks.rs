@@ -1,7 +1,7 @@
 use kbuild::provider::machine_controller::{ROUTE, is_credential};
 use kbuild::spec::Severity::{self, Error, Warning};
 
-use super::{HEAD, LEAST, spec};
+use super::{HEAD, LEAST, every_platform, spec, stock_image};
 use crate::generated::parse;
 use crate::support::Project;
 
@@ -16,14 +16,17 @@ fn finds(text: &str, severity: Severity, words: &str) {
 #[test]
 fn the_least_of_each_platform_is_valid() {
     for (platform, _) in LEAST {
-        let needs_image = ["nutanix", "openstack", "vsphere"].contains(&platform);
-        let image = format!("{platform}.image = \"stock\"");
-        let checked = parse(&spec(platform, if needs_image { &image } else { "" }));
+        let image = stock_image(platform);
+        let checked = parse(&spec(platform, &image));
         assert!(checked.diagnostics.is_empty(), "{:#?}", checked.diagnostics);
-        if needs_image {
+        if !image.is_empty() {
             finds(&spec(platform, ""), Error, "needs an image");
         }
     }
+    let providers = every_platform()
+        .into_iter()
+        .map(|it| super::config(&it)["cloudProvider"].clone());
+    assert_eq!(Vec::from_iter(providers), LEAST.map(|it| it.0));
 }
 
 #[test]

@@ -1,9 +1,14 @@
 //! machine-controller's objects, from a spec and back.
 
 mod checks;
+mod corpus;
+mod deployments;
+mod kubeone;
 mod render;
+mod round_trip;
 
 use kbuild::cluster::Cluster;
+use kbuild::import::{self, Outcome, Source};
 use serde_json::Value;
 
 use crate::generated::{objects, parse};
@@ -82,4 +87,93 @@ fn bodies(cluster: &Cluster) -> Vec<Value> {
 
 fn config(group: &Value) -> &Value {
     &group["spec"]["template"]["spec"]["providerSpec"]["value"]
+}
+
+/// A MachineDeployment for each platform.
+pub fn every_platform() -> Vec<Value> {
+    let least = LEAST
+        .iter()
+        .map(|(platform, _)| spec(platform, &stock_image(platform)));
+    least.flat_map(|text| bodies(&cluster(&text))).collect()
+}
+
+/// The line that names one, on a platform that has no default.
+fn stock_image(platform: &str) -> String {
+    match platform {
+        "nutanix" | "openstack" | "vsphere" => format!("{platform}.image = \"stock\""),
+        _ => String::new(),
+    }
+}
+
+struct Imported {
+    spec: String,
+    objects: Vec<Value>,
+    /// A line for each.
+    notes: String,
+}
+
+fn run_import(files: &[&str]) -> (Outcome, String) {
+    let source = |(n, text): (usize, &&str)| Source::new(format!("file-{n}"), *text);
+    let outcome = import::run(&Vec::from_iter(files.iter().enumerate().map(source)), None);
+    let notes = outcome
+        .notes
+        .iter()
+        .map(|note| format!("{note}\n"))
+        .collect();
+    (outcome, notes)
+}
+
+fn imported(files: &[&str]) -> Imported {
+    let (outcome, notes) = run_import(files);
+    let spec = outcome
+        .spec
+        .unwrap_or_else(|| panic!("{notes}\n{}", files.concat()));
+    let managed = Some(cluster(&spec)).filter(|it| it.machines.is_some());
+    let objects = managed.as_ref().map(bodies).unwrap_or_default();
+    Imported {
+        spec,
+        objects,
+        notes,
+    }
+}
+
+fn refusal(files: &[&str]) -> String {
+    let (outcome, notes) = run_import(files);
+    assert_eq!(outcome.spec, None, "{notes}");
+    notes
+}
+
+#[track_caller]
+fn assert_has(text: &str, parts: &[&str]) {
+    for part in parts {
+        assert!(text.contains(part), "no {part:?} in\n{text}");
+    }
+}
+
+/// Each value by its path, but for those that Go reads as no value.
+fn leaves(value: &Value) -> std::collections::BTreeMap<String, Value> {
+    let inside: Vec<(String, &Value)> = match value {
+        Value::Object(fields) => fields.iter().map(|(name, it)| (name.clone(), it)).collect(),
+        Value::Array(items) => items
+            .iter()
+            .enumerate()
+            .map(|(n, it)| (n.to_string(), it))
+            .collect(),
+        _ if value.is_null() || value == "" => Vec::new(),
+        _ => return [(String::new(), value.clone())].into(),
+    };
+    let below = |(name, value): (String, &Value)| {
+        (leaves(value).into_iter()).map(move |(path, leaf)| (format!("/{name}{path}"), leaf))
+    };
+    inside.into_iter().flat_map(below).collect()
+}
+
+/// The paths at which two objects differ, but for kbuild's own labels.
+fn differences(one: &Value, other: &Value) -> Vec<String> {
+    let (one, other) = (leaves(one), leaves(other));
+    let paths = std::collections::BTreeSet::from_iter(one.keys().chain(other.keys()));
+    let differs = |path: &&String| {
+        one.get(*path) != other.get(*path) && !path.starts_with("/metadata/labels/kbuild/")
+    };
+    paths.into_iter().filter(differs).cloned().collect()
 }

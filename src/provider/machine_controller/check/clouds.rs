@@ -6,6 +6,8 @@ use super::Check;
 use crate::cluster::{Platform, one_of};
 use crate::provider::machine_controller::{image_field, is_off, operating_system};
 
+const RETIRED: [&str; 2] = ["centos", "sles"];
+
 impl Check<'_> {
     pub(super) fn cloud(&mut self) {
         self.image();
@@ -65,6 +67,15 @@ impl Check<'_> {
     fn image(&mut self) {
         let (pool, managed) = (self.pool, self.managed);
         let platform = managed.platform;
+        let os = operating_system(pool, managed);
+        if RETIRED.contains(&os) {
+            let cause = format!("today's machine-controller no longer takes {os}");
+            self.warning(
+                &["machines", "os"],
+                cause,
+                "move to another system before you upgrade it",
+            );
+        }
         let stock = pool.placement.as_ref().and_then(|it| it.stock.as_deref());
         let Some(stock) = stock else {
             if pool.image.is_none() {
@@ -97,7 +108,7 @@ impl Check<'_> {
             }
         };
         let os = operating_system(self.pool, self.managed);
-        if !systems.contains(&os) {
+        if !systems.contains(&os) && !RETIRED.contains(&os) {
             let cause = format!("machine-controller has no image of {os} on {platform}");
             let or = image_field(platform).map_or("", |_| ", or name an `image`");
             self.error(

@@ -118,7 +118,7 @@ impl Check<'_> {
             self.error(
                 &["machines", "annotations"],
                 cause,
-                "write `count = { min = 1, max = 5 }`",
+                "take these annotations out, and write `count = { min = 1, max = 5 }`",
             );
         }
         if given(PROFILE).is_some() {
