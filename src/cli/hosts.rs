@@ -9,7 +9,7 @@ use serde::Serialize;
 use super::project::Project;
 use super::{Context, Exit, output};
 use crate::cluster::{Name, Pool, Role, one_of};
-use crate::plan::{PoolSurvey, printable};
+use crate::plan::{PoolSurvey, Selection, printable};
 use crate::pull::{Shelf, keys};
 use crate::remote::route::{self, Hop};
 
@@ -76,6 +76,11 @@ pub fn run(context: &Context, args: &Args) -> Result<()> {
             bastion: None,
         }));
     }
+    let selection = Selection {
+        pools: args.pools.clone(),
+        hosts: Vec::new(),
+    };
+    super::machines::remind(&project, &selection, "`kbuild plan -v` lists");
 
     if context.globals.json {
         return output::json(&serde_json::json!({ "hosts": rows }));

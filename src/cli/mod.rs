@@ -11,6 +11,7 @@ mod import;
 mod init;
 mod kubeconfig;
 mod lock;
+mod machines;
 mod objects;
 mod output;
 mod plan;
@@ -70,6 +71,7 @@ enum Command {
     Secret(secret::Args),
     Cache(cache::Args),
     Render(render::Args),
+    Machines(machines::Args),
     Try(trial::Args),
 }
 
@@ -98,6 +100,7 @@ impl Command {
             Self::Secret(args) => secret::run(context, args),
             Self::Render(args) => render::run(context, args),
             Self::Cache(args) => cache::run(context, args),
+            Self::Machines(args) => machines::run(context, args),
             Self::Try(args) => trial::run(context, args),
         }
     }

@@ -27,10 +27,19 @@ pub fn machines(project: &Project) -> Result<&Machines> {
 
 /// Fails rather than give a platform a hash for an ID.
 pub fn render(context: &Context, project: &Project) -> Result<Vec<Object>> {
+    render_with(context, project, true)
+}
+
+/// For a plan: an image that is not published yet has a stand-in for its ID.
+pub fn preview(context: &Context, project: &Project) -> Result<Vec<Object>> {
+    render_with(context, project, false)
+}
+
+fn render_with(context: &Context, project: &Project, needs_ids: bool) -> Result<Vec<Object>> {
     machines(project)?;
     let cluster = &project.cluster;
     let mut inputs = Inputs::of_spec(cluster).context("the spec has no Kubernetes version")?;
-    add_own_images(context, project, &mut inputs)?;
+    add_own_images(context, project, &mut inputs, needs_ids)?;
     let is_open = |version: crate::cluster::KubernetesVersion| version.patch.is_none();
     let guessed = cluster.managed_pools().filter(|(pool, managed)| {
         let usual = cluster.kubernetes.as_ref().map(|it| it.version);
@@ -50,6 +59,7 @@ fn add_own_images<'a>(
     context: &Context,
     project: &'a Project,
     inputs: &mut Inputs<'a>,
+    needs_ids: bool,
 ) -> Result<()> {
     let cluster = &project.cluster;
     let own = cluster.managed_pools();
@@ -64,8 +74,16 @@ fn add_own_images<'a>(
     let editions = known::editions(cluster, &images);
     let lock = crate::lock::read(&project.dir)?.context("there is no kbuild.lock")?;
     for (pool, managed, image) in own {
-        let (id, name) = ids::published(cluster, &record, &editions, pool)?;
-        inputs.images.insert(&pool.name, Some(id.to_owned()));
+        let (id, name) = match ids::published(cluster, &record, &editions, pool) {
+            Ok((id, name)) => (id.to_owned(), name),
+            Err(error) if needs_ids => return Err(error),
+            Err(error) => {
+                output::warning(&error.to_string());
+                let id = crate::machines::stand_in::id(image, editions[image].hash);
+                (id.clone(), id)
+            }
+        };
+        inputs.images.insert(&pool.name, Some(id));
         inputs.image_names.insert(&pool.name, name);
         let locked = lock.kubernetes_version(&cluster.images[image]);
         let locked = locked.with_context(|| format!("kbuild puts no Kubernetes in image {image}; rename your own recipe `kubeadm`, and have it need the built-in one"))?;

@@ -9,11 +9,12 @@ use super::{Context, Exit, output};
 use crate::cluster::Invalid;
 use crate::converge::{Comparison, Fleet};
 use crate::lock;
+use crate::machines::client::Choice;
 use crate::plan::against::{self, Version};
 use crate::plan::{Goal, HostPlan, Plan, PlanFile, Selection, git, printable, some_of};
 use crate::secrets::Secrets;
 
-/// Show what `reapply` would change on each host, and why
+/// Show what `reapply` and `machines apply` would change on each host, and why
 #[derive(clap::Args)]
 pub struct Args {
     /// Compare with a commit, and contact no host
@@ -32,6 +33,8 @@ pub struct Args {
     selection: Selection,
     #[command(flatten)]
     reach: Reach,
+    #[command(flatten)]
+    choice: Choice,
 }
 
 #[derive(Clone, Copy, Default, PartialEq, clap::ValueEnum)]
@@ -93,12 +96,21 @@ pub fn run(context: &Context, args: &Args) -> Result<()> {
             let fleet = args.reach.fleet(context, &project)?;
             let Comparison {
                 goals,
-                plan,
+                mut plan,
                 survey,
                 ..
             } = checked(fleet.compare(&args.selection))?;
             super::cache::pin_nodes(context, &project, &survey, false);
             let saved = save(&project, args, &goals, &plan);
+            let (choice, selection) = (&args.choice, &args.selection);
+            super::machines::plan::add(
+                context,
+                &project,
+                choice,
+                selection,
+                &survey.nodes,
+                &mut plan,
+            )?;
             (plan, saved)
         }
     };

@@ -38,6 +38,11 @@ pub fn run(context: &Context, args: &Args) -> Result<()> {
         .as_ref()
         .map_or(&args.selection, |file| &file.selection);
     rollout::check_selection(&args.selection, &project)?;
+    super::machines::remind(
+        &project,
+        selection,
+        "`kbuild machines apply` starts and replaces",
+    );
     let fleet = args.reach.fleet(context, &project)?;
     let intent = fleet.intend()?;
     let comparison = checked(fleet.compare(selection))?;

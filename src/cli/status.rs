@@ -2,11 +2,14 @@ use anyhow::Result;
 use serde::Serialize;
 use time::OffsetDateTime;
 
+use super::machines::{self, access};
 use super::plan::{Reach, error_lines, grouped, report, secrets};
 use super::project::{Project, count};
 use super::rollout::check_selection;
 use super::{Context, Exit, output};
 use crate::converge::Fleet;
+use crate::machines::client::Choice;
+use crate::machines::readiness::Standing;
 use crate::plan::status::{Hashes, HostStatus, PoolStatus, View};
 use crate::plan::{Goal, PoolGoal, Selection, Survey, printable};
 use crate::pull::Depth;
@@ -19,6 +22,8 @@ pub struct Args {
     selection: Selection,
     #[command(flatten)]
     reach: Reach,
+    #[command(flatten)]
+    choice: Choice,
 }
 
 const HEADINGS: [&str; 10] = [
@@ -53,6 +58,10 @@ impl<'a> Wanted<'a> {
         })
     }
 
+    pub fn is_empty(&self) -> bool {
+        self.goals.is_empty() && self.pools.is_empty()
+    }
+
     pub fn survey(&self, fleet: &Fleet) -> Result<Survey> {
         let mut survey = fleet.survey(&self.goals, &self.secrets)?;
         fleet.survey_pools(&self.pools, Depth::Names, &mut survey);
@@ -85,9 +94,25 @@ pub fn run(context: &Context, args: &Args) -> Result<()> {
     let survey = wanted.survey(&args.reach.fleet(context, &project)?)?;
     super::cache::pin_nodes(context, &project, &survey, false);
     let all = wanted.statuses(&survey, None);
+    let (machines, unseen) = match managed(context, &project, args) {
+        Ok(machines) => (machines, None),
+        Err(error) if error.is::<Exit>() => {
+            output::warning(&format!("managed pools are left out: {error}"));
+            (Vec::new(), None)
+        }
+        Err(error) => (
+            Vec::new(),
+            Some(printable(&format!("managed pools: {error:#}"))),
+        ),
+    };
+    let is_all_managed = wanted.is_empty() && project.cluster.machines.is_some();
     let printed = match context.globals.json {
-        true => output::json(&all),
-        false => print(&all),
+        true => output::json(&Report {
+            all: &all,
+            machines: &machines,
+        }),
+        false if is_all_managed => print_managed(&machines),
+        false => print(&all).and_then(|()| print_managed(&machines)),
     };
     let hosts = all
         .hosts
@@ -97,8 +122,43 @@ pub fn run(context: &Context, args: &Args) -> Result<()> {
         .pools
         .iter()
         .map(|pool| (&*pool.name, pool.error.as_deref()));
-    let failure = report(&error_lines(hosts, pools));
+    let failure = report(&Vec::from_iter(
+        error_lines(hosts, pools).into_iter().chain(unseen),
+    ));
     failure.map_or(printed, |exit| Err(exit.into()))
+}
+
+#[derive(Serialize)]
+struct Report<'a> {
+    #[serde(flatten)]
+    all: &'a Statuses,
+    #[serde(skip_serializing_if = "<[_]>::is_empty")]
+    machines: &'a [Standing],
+}
+
+fn managed(context: &Context, project: &Project, args: &Args) -> Result<Vec<Standing>> {
+    let pools = access::selected(&project.cluster, &args.selection);
+    if pools.is_empty() {
+        return Ok(Vec::new());
+    }
+    let session = access::Session::announce(context, project, &args.choice)?;
+    machines::wait::standings(
+        &session,
+        &Vec::from_iter(pools.into_iter().map(str::to_owned)),
+    )
+}
+
+fn print_managed(machines: &[Standing]) -> Result<()> {
+    machines.iter().try_for_each(|it| {
+        let state = match it.waiting_for.is_empty() {
+            true => format!(
+                "{} up to date and ready",
+                count(it.ready as usize, "machine")
+            ),
+            false => printable(&it.waiting_for.join("; ")),
+        };
+        output::line(&format!("Pool {} ({}): {state}.", it.pool, it.id))
+    })
 }
 
 fn print(Statuses { hosts, pools }: &Statuses) -> Result<()> {

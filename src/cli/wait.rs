@@ -4,11 +4,13 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 use serde_json::json;
 
+use super::machines::{self, access};
 use super::plan::{Reach, grouped, pool_label};
 use super::project::{Project, count};
 use super::status::{Statuses, Wanted};
 use super::{Context, Exit, output};
 use crate::cluster::Span;
+use crate::machines::client::Choice;
 use crate::plan::{Selection, Survey};
 
 const PAUSE: Duration = Duration::from_secs(2);
@@ -24,11 +26,28 @@ pub struct Args {
     selection: Selection,
     #[command(flatten)]
     reach: Reach,
+    #[command(flatten)]
+    choice: Choice,
 }
 
 pub fn run(context: &Context, args: &Args) -> Result<()> {
     let project = Project::load(context)?;
     let wanted = Wanted::new(&project, &args.selection)?;
+    let managed = access::selected(&project.cluster, &args.selection);
+    if wanted.is_empty() && !managed.is_empty() {
+        let session = access::Session::announce(context, &project, &args.choice)?;
+        let args = machines::wait::Args {
+            timeout: args.timeout,
+            only: Some(machines::wait::Subject::Machines),
+            pools: managed.into_iter().map(str::to_owned).collect(),
+        };
+        return machines::wait::run(&session, &args);
+    }
+    machines::remind(
+        &project,
+        &args.selection,
+        "`kbuild machines wait` waits for",
+    );
     // A new fleet each time, since one remembers which hosts it could not reach.
     let survey = || wanted.survey(&args.reach.fleet(context, &project)?);
     // Each round costs a request for each node that pulls, and none has news more often.

@@ -10,11 +10,11 @@ use super::live::{Id, Live, Sort};
 use super::revision;
 use super::server::text;
 use crate::provider::machine_controller::API_VERSION;
+use crate::render::capi::{CLUSTER_NAME_LABEL, ETCD_PLACEHOLDER};
 use crate::render::objects::{CLUSTER_LABEL, Object, Part};
 
 /// Two hashes of what was last applied: of all of it, and of the fields that shape its machines.
 pub const APPLIED: &str = "kbuild/applied";
-const CAPI_CLUSTER_LABEL: &str = "cluster.x-k8s.io/cluster-name";
 const ETCD_ENDPOINTS: &str = "/spec/kubeadmConfigSpec/clusterConfiguration/etcd/external/endpoints";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
@@ -87,8 +87,11 @@ pub fn shapes_machines(body: &Value, field: &Field) -> bool {
 fn handed_over(object: &Object) -> impl Iterator<Item = &'static str> {
     let is_autoscaled = matches!(object.part, Part::Group { is_autoscaled } if is_autoscaled);
     let endpoints = object.body.pointer(ETCD_ENDPOINTS);
-    let is_placeholder = endpoints == Some(&json!(["https://placeholder:2379"]));
-    let all = [("/spec/replicas", is_autoscaled), (ETCD_ENDPOINTS, is_placeholder)];
+    let is_placeholder = endpoints == Some(&json!([ETCD_PLACEHOLDER]));
+    let all = [
+        ("/spec/replicas", is_autoscaled),
+        (ETCD_ENDPOINTS, is_placeholder),
+    ];
     (all.into_iter()).filter_map(|(pointer, is_so)| is_so.then_some(pointer))
 }
 
@@ -144,7 +147,10 @@ pub fn request(object: &Object, live: Option<&Live>) -> Value {
 /// What people set in an object, without what the server and kbuild note in it.
 pub fn content(body: &Value) -> Value {
     let mut content = body.clone();
-    let (labels, annotations) = (&body["metadata"]["labels"], &body["metadata"]["annotations"]);
+    let (labels, annotations) = (
+        &body["metadata"]["labels"],
+        &body["metadata"]["annotations"],
+    );
     content["metadata"] = json!({ "labels": labels, "annotations": annotations });
     remove(&mut content, "/status");
     if let Some(all) = content["metadata"]["annotations"].as_object_mut() {
@@ -166,7 +172,11 @@ impl Change {
     }
 
     pub fn of(object: &Object, live: Option<&Live>) -> Self {
-        let mut change = Self::new(&Id::of(&object.body), object.pool.as_deref(), Action::Create);
+        let mut change = Self::new(
+            &Id::of(&object.body),
+            object.pool.as_deref(),
+            Action::Create,
+        );
         let Some(live) = live else {
             return change;
         };
@@ -179,7 +189,9 @@ impl Change {
             fields::pending(&wanted, &actual, live.owned(), was_applied).into_iter()
         });
         let is_shaping = |field: &Field| shapes_machines(&live.body, field);
-        let found = all.filter(|it| !is_shaping(it)).chain(shape.filter(is_shaping));
+        let found = all
+            .filter(|it| !is_shaping(it))
+            .chain(shape.filter(is_shaping));
         change.set_fields(found.collect(), live);
         change.action = match change.fields.is_empty() && is_same[0] {
             true => Action::None,
@@ -226,22 +238,25 @@ pub fn group_of<'a>(changes: &'a [Change], object: &Object) -> Option<&'a Change
 
 /// Why `live` must not be applied to, even by force.
 pub fn objection(cluster: &str, live: &Live) -> Option<String> {
-    let mut owners = [CLUSTER_LABEL, CAPI_CLUSTER_LABEL].into_iter();
+    let mut owners = [CLUSTER_LABEL, CLUSTER_NAME_LABEL].into_iter();
     let id = &live.id;
     match owners.find_map(|label| live.label(label).filter(|owner| *owner != cluster)) {
         Some(owner) => Some(format!(
             "{id} belongs to the cluster {owner}; give the pool another `machines.name`, or use \
              another namespace"
         )),
-        None => (live.is_deleting()).then(|| format!("{id} is being deleted; wait until it is gone")),
+        None => {
+            (live.is_deleting()).then(|| format!("{id} is being deleted; wait until it is gone"))
+        }
     }
 }
 
 /// All that the inventory alone shows to be in the way.
-pub fn objections(changes: &[Change], inventory: &Inventory) -> Vec<String> {
+pub fn objections(objects: &[Object], inventory: &Inventory) -> Vec<String> {
     let mut lines = Vec::from_iter(inventory.unserved.iter().map(ToString::to_string));
-    let is_wanted = |live: &Live| changes.iter().any(|it| it.id == live.id);
-    for Change { id, .. } in changes {
+    let ids = Vec::from_iter(objects.iter().map(|object| Id::of(&object.body)));
+    let is_wanted = |live: &Live| ids.contains(&live.id);
+    for id in &ids {
         match inventory.get(id) {
             Some(live) => lines.extend(objection(&inventory.cluster, live)),
             None if id.sort().is_vital() => {

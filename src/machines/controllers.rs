@@ -20,7 +20,8 @@ pub fn waiting_for(site: Site) -> Result<Vec<String>> {
                 let label = format!("app={app}");
                 let mut found = site.server.list(&pods, Some("kube-system"), &label)?;
                 found.retain(|pod| {
-                    let has_ended = ["Failed", "Succeeded"].contains(&text(&pod["status"]["phase"]));
+                    let has_ended =
+                        ["Failed", "Succeeded"].contains(&text(&pod["status"]["phase"]));
                     !has_ended && pod["metadata"]["deletionTimestamp"].is_null()
                 });
                 let absent = format!("kube-system has no pod with {label}");
@@ -33,7 +34,11 @@ pub fn waiting_for(site: Site) -> Result<Vec<String>> {
             let all = site.server.list(&deployments, None, PROVIDER_LABEL)?;
             let platforms = site.machines.platforms.keys();
             let platforms = platforms.map(|platform| format!("infrastructure-{platform}"));
-            for name in KUBEADM_PROVIDERS.map(String::from).into_iter().chain(platforms) {
+            for name in KUBEADM_PROVIDERS
+                .map(String::from)
+                .into_iter()
+                .chain(platforms)
+            {
                 let mut found = all.clone();
                 found.retain(|it| it["metadata"]["labels"][PROVIDER_LABEL] == name);
                 let absent = format!("there is no Deployment with {PROVIDER_LABEL}={name}");

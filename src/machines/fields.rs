@@ -49,7 +49,10 @@ fn keys(value: &Value) -> impl Iterator<Item = &str> {
 }
 
 fn below(path: &str, key: &str) -> String {
-    match key.chars().all(|c| c.is_ascii_alphanumeric() || "-_".contains(c)) {
+    match key
+        .chars()
+        .all(|c| c.is_ascii_alphanumeric() || "-_".contains(c))
+    {
         true if path.is_empty() => key.to_owned(),
         true => format!("{path}.{key}"),
         false => format!("{path}[{key:?}]"),
@@ -85,7 +88,10 @@ fn differ(path: &str, old: &Value, new: &Value, found: &mut Vec<Field>) {
     } else if old.is_object() || new.is_object() {
         let plain = |value| Some(value).filter(|it: &&Value| !it.is_object() && !is_empty(it));
         if plain(old).or(plain(new)).is_some() {
-            add(plain(old).unwrap_or_default(), plain(new).unwrap_or_default());
+            add(
+                plain(old).unwrap_or_default(),
+                plain(new).unwrap_or_default(),
+            );
         }
         for key in BTreeSet::from_iter(keys(old).chain(keys(new))) {
             differ(&below(path, key), &old[key], &new[key], found);
@@ -115,7 +121,11 @@ fn pair_up<'a>(old: &'a [Value], new: &'a [Value]) -> Vec<(String, &'a Value, &'
         let gone = before.iter().filter(|name| !after.contains(name));
         Some(Vec::from_iter(gone.chain(&after).map(|&name| {
             let (old, new) = (find(old, name), find(new, name));
-            (name.to_owned(), old.unwrap_or_default(), new.unwrap_or_default())
+            (
+                name.to_owned(),
+                old.unwrap_or_default(),
+                new.unwrap_or_default(),
+            )
         })))
     };
     let at = |list: &'a [Value], index: usize| list.get(index).unwrap_or_default();
@@ -162,7 +172,7 @@ impl Comparison {
     fn is_settled(&self, wanted: &Value, live: &Value, is_owned: bool) -> bool {
         match is_owned {
             true => self.was_applied,
-            false => holds(live, wanted),
+            false => wanted.is_array() && holds(live, wanted),
         }
     }
 
@@ -238,7 +248,11 @@ impl fmt::Display for Field {
                 other => other.to_string(),
             };
             let cut = text.floor_char_boundary(LONGEST_VALUE);
-            format!("{}{}", &text[..cut], if cut < text.len() { "…" } else { "" })
+            format!(
+                "{}{}",
+                &text[..cut],
+                if cut < text.len() { "…" } else { "" }
+            )
         };
         match (shown(&self.old), shown(&self.new)) {
             (old, new) if old == new => write!(f, "{} changes", self.path),

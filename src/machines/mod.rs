@@ -36,7 +36,9 @@ impl Obstacles {
             lines.insert(0, format!("{} things stand in the way:", lines.len()));
         }
         if !lines.is_empty() {
-            bail!(Self(Vec::from_iter(lines.iter().map(|it| crate::plan::printable(it)))));
+            bail!(Self(Vec::from_iter(
+                lines.iter().map(|it| crate::plan::printable(it))
+            )));
         }
         Ok(())
     }

@@ -50,7 +50,9 @@ impl Standing {
             }
         }
         let is_paused = spec["paused"] == true
-            || group.condition("Paused").is_some_and(|it| it["status"] == "True");
+            || group
+                .condition("Paused")
+                .is_some_and(|it| it["status"] == "True");
         if is_paused && !waiting_for.is_empty() {
             waiting_for.push("it is paused".into());
         }
@@ -90,7 +92,9 @@ impl Standing {
 }
 
 fn trouble(machine: &Live) -> Option<String> {
-    let unready = machine.condition("Ready").filter(|it| it["status"] != "True");
+    let unready = machine
+        .condition("Ready")
+        .filter(|it| it["status"] != "True");
     let said = [
         text(&machine.body["status"]["errorMessage"]),
         unready.map_or("", |it| text(&it["message"])),

@@ -14,7 +14,10 @@ const HASH_LABEL: &str = "machine-template-hash";
 pub fn of(inventory: &Inventory, group: &Live, will_change: bool) -> u64 {
     let number = |live: &Live| live.annotation(REVISION)?.parse::<u64>().ok();
     let is_current = |set: &&Live| {
-        let found = fields::between(&set.body["spec"]["template"], &group.body["spec"]["template"]);
+        let found = fields::between(
+            &set.body["spec"]["template"],
+            &group.body["spec"]["template"],
+        );
         !will_change && found.iter().all(|it| it.path.ends_with(HASH_LABEL))
     };
     let (current, others): (Vec<_>, Vec<_>) = inventory.sets(group).partition(is_current);

@@ -5,11 +5,12 @@ use serde_json::{Value, json};
 
 use super::inventory::Inventory;
 use super::live::{Live, Sort};
+use crate::render::capi::CLUSTER_NAME_LABEL;
 use crate::render::objects::{CLUSTER_LABEL, POOL_LABEL};
 
 pub const DETACHED_LABEL: &str = "kbuild/detached";
-/// A Machine cannot be without it.
-const CAPI_CLUSTER_LABEL: &str = "cluster.x-k8s.io/cluster-name";
+/// A Machine cannot be without the first.
+const KEPT_LABELS: [&str; 3] = [CLUSTER_NAME_LABEL, CLUSTER_LABEL, POOL_LABEL];
 
 /// By its own name, or else by its Node's.
 pub fn find<'a>(inventory: &'a Inventory, name: &str) -> Result<&'a Live> {
@@ -17,7 +18,11 @@ pub fn find<'a>(inventory: &'a Inventory, name: &str) -> Result<&'a Live> {
     let named = machines.filter(|live| live.id.name == name || live.node() == Some(name));
     let (ours, others): (Vec<_>, Vec<_>) = named.partition(|live| inventory.is_ours(live));
     let cluster = &inventory.cluster;
-    match (ours.iter().find(|live| live.id.name == name), &ours[..], others.first()) {
+    match (
+        ours.iter().find(|live| live.id.name == name),
+        &ours[..],
+        others.first(),
+    ) {
         (Some(machine), ..) | (None, [machine], _) => Ok(machine),
         (None, [], Some(other)) => bail!("{} is not one of cluster {cluster}'s", other.id),
         (None, [], None) => bail!(
@@ -40,12 +45,15 @@ fn is_healthy(machine: &Live, group: &Live) -> bool {
 /// Refuses where the others could not keep etcd's quorum, or the API, alone.
 pub fn check_delete(inventory: &Inventory, machine: &Live) -> Result<()> {
     let group = inventory.root(machine);
-    if !group.sort().is_vital() {
+    if !group.sort().is_vital() || machine.is_deleting() {
         return Ok(());
     }
     let others = Vec::from_iter(inventory.machines(group).filter(|it| it.id != machine.id));
     if let Some(going) = others.iter().find(|it| it.is_deleting()) {
-        bail!("{} is being deleted; wait until it has been replaced", going.id);
+        bail!(
+            "{} is being deleted; wait until it has been replaced",
+            going.id
+        );
     }
     let etcd = &group.body["spec"]["kubeadmConfigSpec"]["clusterConfiguration"]["etcd"];
     let members = others.len() + 1;
@@ -78,11 +86,18 @@ pub fn detachment(inventory: &Inventory, machine: &Live) -> Result<Value> {
     let set = set.with_context(|| format!("{id} is in no MachineSet"))?;
     let selector = set.body["spec"]["selector"]["matchLabels"].as_object();
     let names = selector.into_iter().flat_map(|labels| labels.keys());
-    let names = names.filter(|it| ![CAPI_CLUSTER_LABEL, CLUSTER_LABEL, POOL_LABEL].contains(&&***it));
+    let names = names.filter(|it| !KEPT_LABELS.contains(&it.as_str()));
     let mut labels = Value::from_iter(names.map(|name| (name.clone(), Value::Null)));
-    ensure!(labels != json!({}), "{} selects by no label that {id} can lose", set.id);
+    ensure!(
+        labels != json!({}),
+        "{} selects by no label that {id} can lose",
+        set.id
+    );
     // Health checks select by these, and a Machine that has them is given no Cluster for an owner.
-    for name in ["cluster.x-k8s.io/deployment-name", "cluster.x-k8s.io/set-name"] {
+    for name in [
+        "cluster.x-k8s.io/deployment-name",
+        "cluster.x-k8s.io/set-name",
+    ] {
         labels[name] = Value::Null;
     }
     labels[CLUSTER_LABEL] = json!(inventory.cluster);

@@ -11,9 +11,9 @@ use super::server::{Server, Unserved, text};
 use crate::cluster::{Controller, Machines};
 use crate::converge::api::status_of;
 use crate::provider::machine_controller::{API_VERSION, USER_DATA_NAMESPACE};
+use crate::render::capi::CORE;
 use crate::render::objects::{CLUSTER_LABEL, Object};
 
-const CORE: &str = "cluster.x-k8s.io/v1beta2";
 const INFRASTRUCTURE: &str = "infrastructure.cluster.x-k8s.io";
 /// Both controllers have these.
 const WORKERS: [&str; 3] = ["MachineDeployment", "MachineSet", "Machine"];
@@ -21,8 +21,14 @@ const WORKERS: [&str; 3] = ["MachineDeployment", "MachineSet", "Machine"];
 const CAPI: [(&str, &str); 8] = [
     (CORE, "Cluster"),
     (CORE, "MachineHealthCheck"),
-    ("controlplane.cluster.x-k8s.io/v1beta2", "KubeadmControlPlane"),
-    ("bootstrap.cluster.x-k8s.io/v1beta2", "KubeadmConfigTemplate"),
+    (
+        "controlplane.cluster.x-k8s.io/v1beta2",
+        "KubeadmControlPlane",
+    ),
+    (
+        "bootstrap.cluster.x-k8s.io/v1beta2",
+        "KubeadmConfigTemplate",
+    ),
     ("addons.cluster.x-k8s.io/v1beta2", "ClusterResourceSet"),
     ("etcdcluster.cluster.x-k8s.io/v1beta1", "EtcdadmCluster"),
     ("v1", "ConfigMap"),
@@ -41,7 +47,9 @@ pub enum Depth {
 impl Depth {
     fn needed_for(kind: &str) -> Self {
         match Sort::of(kind) {
-            sort if sort.is_group() || sort.is_offspring() || sort == Sort::Cluster => Self::Machines,
+            sort if sort.is_group() || sort.is_offspring() || sort == Sort::Cluster => {
+                Self::Machines
+            }
             _ if kind == "Secret" => Self::Everything,
             _ => Self::Public,
         }
@@ -82,7 +90,8 @@ impl Site<'_> {
                 for (version, kind) in CAPI {
                     add(version, kind, home, Lack::Warning);
                 }
-                let providers = (depth > Depth::Machines).then(|| self.server.group(INFRASTRUCTURE));
+                let providers =
+                    (depth > Depth::Machines).then(|| self.server.group(INFRASTRUCTURE));
                 for it in providers.transpose()?.iter().flatten().rev() {
                     if it.kind.ends_with("MachineTemplate") || it.kind.ends_with("Cluster") {
                         add(&it.api_version, &it.kind, home, Lack::Nothing);
@@ -96,7 +105,12 @@ impl Site<'_> {
         }
         for Object { body, .. } in objects {
             let id = Id::of(body);
-            add(text(&body["apiVersion"]), &id.kind, &id.namespace, Lack::Failure);
+            add(
+                text(&body["apiVersion"]),
+                &id.kind,
+                &id.namespace,
+                Lack::Failure,
+            );
         }
         Ok(looks)
     }
@@ -106,8 +120,11 @@ impl Site<'_> {
         let (mut inventory, mut denied) = (Inventory::new(self.cluster), Vec::new());
         let ids = BTreeSet::from_iter(objects.iter().map(|object| Id::of(&object.body)));
         for ((kind, namespace), (version, lack)) in self.looks(objects, depth)? {
-            let wanted = ids.iter().filter(|id| id.kind == kind && id.namespace == namespace);
-            let look = || {
+            let is_here = |id: &&Id| id.kind == kind && id.namespace == namespace;
+            let mut look = || {
+                if lack != Lack::Failure && Depth::needed_for(&kind) > depth {
+                    return Ok(());
+                }
                 let resource = self.server.resource(&version, &kind)?;
                 let selector = match Depth::needed_for(&kind) {
                     needed if needed > depth => return Ok(()),
@@ -118,7 +135,7 @@ impl Site<'_> {
                     inventory.add(Live::new(&resource, body));
                 }
                 // It may be there without our label.
-                for id in wanted.filter(|_| !selector.is_empty()) {
+                for id in ids.iter().filter(is_here).filter(|_| !selector.is_empty()) {
                     if inventory.get(id).is_none()
                         && let Some(body) = self.server.find(&resource, &namespace, &id.name)?
                     {
@@ -127,7 +144,7 @@ impl Site<'_> {
                 }
                 anyhow::Ok(())
             };
-            match ({ look }().map_err(anyhow::Error::downcast::<Unserved>), lack) {
+            match (look().map_err(anyhow::Error::downcast::<Unserved>), lack) {
                 (Err(Ok(unserved)), Lack::Failure) => inventory.unserved.push(unserved),
                 (Err(Err(error)), _) if status_of(&error) != Some(403) => return Err(error),
                 (Err(Err(error)), Lack::Failure) => denied.push(error.to_string()),

@@ -2,6 +2,7 @@
 
 use super::inventory::Inventory;
 use super::live::{Live, Sort};
+use super::server::{items, text};
 use super::unused::References;
 
 /// The cluster's objects, or with `pools` only theirs, in the order in which they go. What
@@ -10,7 +11,9 @@ pub fn doomed<'a>(inventory: &'a Inventory, pools: &[String]) -> Vec<&'a Live> {
     let is_chosen = |live: &&Live| {
         let root = inventory.root(live);
         let is_named = pools.iter().any(|pool| root.pool() == Some(pool));
-        let is_orphan = root.maker().is_some_and(|uid| inventory.ancestors.contains(uid));
+        let is_orphan = root
+            .maker()
+            .is_some_and(|uid| inventory.ancestors.contains(uid));
         inventory.is_ours(live) && (pools.is_empty() || is_named || is_orphan)
     };
     let (mut doomed, staying): (Vec<_>, Vec<_>) = inventory.all().partition(is_chosen);
@@ -47,12 +50,23 @@ pub fn needs_deleting(inventory: &Inventory, live: &Live) -> bool {
     !live.is_deleting() && inventory.maker(live).is_none()
 }
 
+/// What keeps it from being gone.
+pub fn lingering(live: &Live) -> String {
+    let finalizers = Vec::from_iter(items(&live.metadata()["finalizers"]).iter().map(text));
+    match live.is_deleting() && !finalizers.is_empty() {
+        true => format!("{}: held by {}", live.id, finalizers.join(" and ")),
+        false => format!("{}: not deleted yet", live.id),
+    }
+}
+
 pub fn objections(inventory: &Inventory, doomed: &[&Live], pools: &[String]) -> Vec<String> {
     let mut lines = Vec::new();
     for live in doomed.iter().filter(|live| live.sort().is_vital()) {
         if !pools.is_empty() {
             let id = &live.id;
-            lines.push(format!("the cluster cannot do without {id}; leave out --pool to destroy it all"));
+            lines.push(format!(
+                "the cluster cannot do without {id}; leave out --pool to destroy it all"
+            ));
         }
         let is_stranger = |other: &&Live| {
             let is_part = other.body["spec"]["clusterName"] == live.id.name.as_str();

@@ -68,14 +68,19 @@ pub fn find(objects: &[Object], changes: &[Change], inventory: &Inventory) -> Ve
             references.add(&live.body);
         }
     }
-    objects.iter().for_each(|object| references.add(&object.body));
+    objects
+        .iter()
+        .for_each(|object| references.add(&object.body));
     // A control plane's Machines do not say which template they came from.
-    let busy = inventory.ours().filter(|group| group.sort().is_group()).filter(|group| {
-        let is_moving = change_of(group).is_some_and(|it| it.replaces)
-            || !wanted.contains(&group.id)
-            || !Standing::of(group).waiting_for.is_empty();
-        is_moving && inventory.machines(group).next().is_some()
-    });
+    let busy = inventory
+        .ours()
+        .filter(|group| group.sort().is_group())
+        .filter(|group| {
+            let is_moving = change_of(group).is_some_and(|it| it.replaces)
+                || !wanted.contains(&group.id)
+                || !Standing::of(group).waiting_for.is_empty();
+            is_moving && inventory.machines(group).next().is_some()
+        });
     let busy = Vec::from_iter(busy);
 
     let decide = |live: &Live| {

@@ -33,7 +33,10 @@ fn conflicts(reply: &Reply) -> Vec<String> {
     let causes = causes.filter(|it| it["reason"] == "FieldManagerConflict");
     Vec::from_iter(causes.map(|it| {
         let owner = text(&it["message"]).split('"').nth(1).unwrap_or("another");
-        format!("{} is managed by {owner:?}", text(&it["field"]).trim_start_matches('.'))
+        format!(
+            "{} is managed by {owner:?}",
+            text(&it["field"]).trim_start_matches('.')
+        )
     }))
 }
 
@@ -97,7 +100,10 @@ impl<'a> Writer<'a> {
         for _ in 0..ATTEMPTS {
             let live = self.server().find(&resource, &id.namespace, &id.name)?;
             let live = live.map(|body| Live::new(&resource, body));
-            if let Some(why) = live.as_ref().and_then(|it| changes::objection(self.site.cluster, it)) {
+            if let Some(why) = live
+                .as_ref()
+                .and_then(|it| changes::objection(self.site.cluster, it))
+            {
                 return Ok(Err(why));
             }
             let body = changes::request(object, live.as_ref());
@@ -106,7 +112,9 @@ impl<'a> Writer<'a> {
             let has_moved = || {
                 let now = self.server().find(&resource, &id.namespace, &id.name)?;
                 let now = now.unwrap_or_default();
-                anyhow::Ok(now["metadata"]["resourceVersion"] != body["metadata"]["resourceVersion"])
+                anyhow::Ok(
+                    now["metadata"]["resourceVersion"] != body["metadata"]["resourceVersion"],
+                )
             };
             match reply.status {
                 200..300 => return Ok(Ok((live, reply.body))),
@@ -118,7 +126,9 @@ impl<'a> Writer<'a> {
     }
 
     pub fn apply(&self, object: &Object) -> Result<()> {
-        self.try_apply(object)?.map(drop).map_err(anyhow::Error::msg)
+        self.try_apply(object)?
+            .map(drop)
+            .map_err(anyhow::Error::msg)
     }
 
     /// Only that very object, and not another of its name. Its finalizers decide what goes with it.
@@ -127,9 +137,15 @@ impl<'a> Writer<'a> {
         if self.is_dry {
             options["dryRun"] = json!(["All"]);
         }
-        match self.server().api().write("DELETE", &live.path(), "json", &options)? {
+        match self
+            .server()
+            .api()
+            .write("DELETE", &live.path(), "json", &options)?
+        {
             reply if [404, 409].contains(&reply.status) => Ok(()),
-            reply => (reply.accept().map(drop)).with_context(|| format!("cannot delete {}", live.id)),
+            reply => {
+                (reply.accept().map(drop)).with_context(|| format!("cannot delete {}", live.id))
+            }
         }
     }
 
@@ -158,9 +174,14 @@ impl<'a> Writer<'a> {
         if !found.is_some_and(|it| uid.is_null() || it["metadata"]["uid"] == *uid) {
             return Ok(());
         }
-        match self.merge(&path, &json!({ "metadata": { "annotations": { name: "true" } } })) {
+        match self.merge(
+            &path,
+            &json!({ "metadata": { "annotations": { name: "true" } } }),
+        ) {
             Err(error) if status_of(&error) == Some(404) => Ok(()),
-            merged => merged.with_context(|| format!("cannot turn off the drain of {}", machine.id)),
+            merged => {
+                merged.with_context(|| format!("cannot turn off the drain of {}", machine.id))
+            }
         }
     }
 

@@ -16,6 +16,7 @@ use super::nodes::node_of;
 use super::{Goal, HostPlan, Other, Plan, PoolGoal, Selection, Stack, strays};
 use crate::cluster::{Cluster, Image, Pool};
 use crate::lock::{self, Lock};
+use crate::machines::stand_in;
 use crate::node::{Entry, UnitState};
 use crate::secrets::Secrets;
 
@@ -64,6 +65,11 @@ pub fn compare(old: Option<Version>, new: Version, selection: &Selection) -> Res
     }
     plan.others = pools(old.map(|old| old.cluster), new.cluster, selection)?;
     plan.others.extend(images(old, new, selection)?);
+    // With one lock alone, every image would seem to differ.
+    let is_locked = new.lock.is_some() && old.is_some_and(|old| old.lock.is_some());
+    let objects = |it: Version| stand_in::objects(it.cluster, it.lock.filter(|_| is_locked));
+    let before = old.map(objects).transpose()?.unwrap_or_default();
+    plan.add_machine_edits(new.cluster, selection, &before, &objects(new)?);
     plan.others.retain(|other| !other.causes.is_empty());
     Ok(plan)
 }
@@ -209,10 +215,12 @@ fn pools(old: Option<&Cluster>, new: &Cluster, selection: &Selection) -> Result<
     let old = old.into_iter().flat_map(|old| &old.pools).collect();
     let mut others = Vec::new();
     for (name, from, to) in pairs(old, new.pools.iter().collect()) {
-        // Labels and taints are among each host's causes.
+        // Labels, taints and what a controller is told are among each host's causes.
         let settings = |pool: &Pool| Pool {
             labels: BTreeMap::new(),
             taints: BTreeSet::new(),
+            managed: None,
+            placement: pool.placement.clone().filter(|_| pool.managed.is_none()),
             ..bare(pool)
         };
         if selection.holds_pool(name) {

@@ -12,6 +12,7 @@ mod diff;
 mod file;
 mod goal;
 mod judge;
+mod machines;
 mod markdown;
 mod nodes;
 mod pulled;
@@ -43,13 +44,13 @@ use crate::cluster::{Name, Pool};
 
 #[derive(Clone, Debug, Default, Serialize)]
 pub struct Plan {
-    /// In the order of the goals, and then the nodes that pull.
+    /// In the order of the goals, then the nodes that pull, and then the managed pools.
     pub hosts: Vec<HostPlan>,
     /// For each pool that pulls, what moving its pointer means. Its `name` is the pool's.
     pub pools: Vec<HostPlan>,
     /// What has left the spec. kbuild removes none of it.
     pub removed: Vec<Stray>,
-    /// Changes that are no host's, such as an image's inputs. Only a comparison of specs has them.
+    /// Changes that are no host's, such as an image's inputs or a managed pool's size.
     pub others: Vec<Other>,
     /// What the plan could not see, or what will soon need attention.
     pub warnings: Vec<String>,
@@ -62,6 +63,8 @@ pub enum Action {
     /// Files, labels or taints change, and nothing restarts. A unit may reload.
     Write,
     Restart,
+    /// A controller starts another machine in its place, after `kbuild machines apply`.
+    Replace,
     /// No agent could be asked, so what the host needs is not known.
     Unreachable,
 }
@@ -98,7 +101,7 @@ pub struct HostPlan {
     pub fingerprint: Option<Digest>,
 }
 
-/// A changed `image/NAME` or `pool/NAME`.
+/// A changed `image/NAME` or `pool/NAME`, or `machines` for the objects that are no pool's.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 pub struct Other {
     pub name: String,
@@ -125,6 +128,7 @@ impl Action {
             Self::None => "none",
             Self::Write => "write",
             Self::Restart => "restart",
+            Self::Replace => "replace",
             Self::Unreachable => "unreachable",
         }
     }
