@@ -16,29 +16,35 @@ pub fn given(table: &mut Table, keys: &'static [Key]) -> Map<String, Value> {
     keys.iter().filter_map(read).collect()
 }
 
-/// What is written, over `defaults`.
-pub fn whole(table: &mut Table, keys: &'static [Key], defaults: &Map<String, Value>) -> Settings {
+pub fn whole(table: &mut Table, keys: &'static [Key]) -> Settings {
+    over(table, keys, &Map::new(), "")
+}
+
+/// What is written, over the `defaults` of the table `shared`.
+pub fn over(
+    table: &mut Table,
+    keys: &'static [Key],
+    defaults: &Map<String, Value>,
+    shared: &str,
+) -> Settings {
     let mut values = defaults.clone();
     values.extend(given(table, keys));
     for key in keys.iter().filter(|key| !values.contains_key(key.name)) {
-        require(table, key, table.place.key());
+        require(table, key, &[table.place.key(), shared]);
     }
     Settings::new(keys, values)
 }
 
-/// Reports at `table` that `key` is missing from the table `home`, if it is required.
-pub fn require(table: &Table, key: &Key, home: &str) {
-    if let Key {
-        name,
-        need: Need::Required(example),
-        ..
-    } = key
-    {
+/// Reports at `table` that `key` is in none of the tables `homes`, if it is required.
+pub fn require(table: &Table, key: &Key, homes: &[&str]) {
+    if let (Need::Required(example), [home, ..]) = (key.need, homes) {
+        let name = key.name;
         let invalid = Invalid::new(
             format!("`{name}` is missing"),
             format!("add a line such as `{name} = {example}` under `[{home}]`"),
         );
-        (table.place).refuse_for_want_of(&format!("{home}.{name}"), invalid);
+        let keys = homes.iter().map(|home| format!("{home}.{name}"));
+        table.place.refuse_for_want_of_any(keys.collect(), invalid);
     }
 }
 
@@ -65,7 +71,7 @@ fn value(field: &Field, kind: &Kind) -> Option<Value> {
             };
             field.entries().iter().filter_map(entry).collect()
         }
-        Kind::Table(keys) => field.table(|table| whole(table, keys, &Map::new()))?.into(),
+        Kind::Table(keys) => field.table(|table| whole(table, keys))?.into(),
         kind => field.place.check(kind.check_text(field.read()?))?.into(),
     })
 }

@@ -42,7 +42,7 @@ impl MachinesKeys {
         let route = Route::of(controller);
         let namespace = table.or_parse::<Name>("namespace", route.namespace);
         let context = table.optional::<ForeignName>("context");
-        let settings = keyed::whole(table, route.cluster, &Values::new());
+        let settings = keyed::whole(table, route.cluster);
         keys.pool_defaults = keyed::given(table, route.pool);
         for provider in route.providers {
             let both = table.table(provider.platform.name(), |table| {
@@ -89,18 +89,19 @@ impl MachinesKeys {
             return None;
         };
         let (own, defaults) = self.platforms.get(&platform)?;
+        let shared = format!("machines.{platform}");
         let settings = || {
             let missing = provider
                 .cluster
                 .iter()
                 .filter(|it| !own.contains_key(it.name));
             for key in missing {
-                keyed::require(table, key, &format!("machines.{platform}"));
+                keyed::require(table, key, &[&shared]);
             }
             Settings::new(provider.cluster, own.clone())
         };
         (self.machines.as_mut()?.platforms.entry(platform)).or_insert_with(settings);
-        Some(keyed::whole(table, provider.machine, defaults))
+        Some(keyed::over(table, provider.machine, defaults, &shared))
     }
 
     /// Where `[machines.PLATFORM]` gives text for a key of its pools.
@@ -147,7 +148,8 @@ impl MachinesKeys {
             let name = table.optional::<At<&str>>("name");
             let name = name.and_then(|it| it.place.check(Kind::OBJECT_NAME.check_text(it.value)));
             let version = table.optional("kubernetes").and_then(version);
-            let settings = keyed::whole(table, Route::of(controller).pool, &self.pool_defaults);
+            let keys = Route::of(controller).pool;
+            let settings = keyed::over(table, keys, &self.pool_defaults, "machines");
             Some((name.map(str::to_owned), version, settings))
         });
         let ((count, start), (object_name, kubernetes, settings)) = size.zip(own)?;

@@ -36,3 +36,4 @@ mod sources;
 mod spec;
 mod support;
 mod trial;
+mod yaml;

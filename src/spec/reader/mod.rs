@@ -175,7 +175,11 @@ impl Place<'_> {
 
     /// Reports an error that follows from `key` being absent, unless it is only misspelt.
     pub fn refuse_for_want_of(&self, key: &str, invalid: Invalid) {
-        self.record(Severity::Error, invalid, vec![key.to_owned()]);
+        self.refuse_for_want_of_any(vec![key.to_owned()], invalid);
+    }
+
+    pub fn refuse_for_want_of_any(&self, keys: Vec<String>, invalid: Invalid) {
+        self.record(Severity::Error, invalid, keys);
     }
 
     /// The value, or else `None` with the error reported here.

@@ -3,6 +3,7 @@
 mod accepted;
 mod additions;
 mod layers;
+mod machines;
 mod platforms;
 mod providers;
 mod pulling;

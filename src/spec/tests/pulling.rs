@@ -44,7 +44,7 @@ max = 5 | max = 0 | more than `max`
 max = 5 | max = -1 | 0 to 100000
 max = 5 | max = 254 | too small for 257 nodes
 , max = 5 |  | `max` is missing
-{ min = 1, max = 5 } | 3 | { min = 1, max = 5 }
+{ min = 1, max = 5 } | "3" | { min = 1, max = 5 }
 5 } | 5 }\nhosts = {} | either `hosts` or `count`
 5 } | 5 }\nnames = ["Auto-*"] | not a pattern
 5 } | 5 }\nnames = [] | empty
