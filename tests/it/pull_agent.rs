@@ -334,49 +334,6 @@ fn files_that_are_not_usable_are_named_and_not_quoted() {
         .says(&["user data of a pool that pulls"]);
 }
 
-#[test]
-#[ignore = "needs tests/run"]
-fn the_daemon_outlasts_an_outage_of_minio_and_writes_only_news() {
-    let store = Server::start(servers::Kind::S3);
-    let proxy = store.proxy();
-    let mut pool = Pool::new(&proxy);
-    pool.bucket = store.bucket();
-    let first = pool.make_stable(&[("/etc/motd", "one")]);
-    let daemon = Process::start(&mut pool.agent(&["pull", "--name", NODE]));
-    eventually("the first release", || pool.status().release == Some(first));
-
-    // A pointer that moves for other nodes costs this one its polls, and no more.
-    proxy.take_traffic();
-    pool.point(|pointer| pointer.admitted = [(first, ["web-2".into()].into())].into());
-    let mut requests = Vec::new();
-    eventually("three polls", || {
-        requests.extend(proxy.take_traffic().requests);
-        requests.len() >= 3
-    });
-    let is_poll = |request: &String| request.starts_with("GET") && request.ends_with("/pointer");
-    assert!(requests.iter().all(is_poll), "{requests:?}");
-
-    proxy.fail(Fault::Throttle);
-    let second = pool.make_stable(&[("/etc/motd", "two")]);
-    eventually("the outage", || {
-        daemon.output().contains("cannot read the pointer")
-    });
-    proxy.heal();
-    eventually("the second release", || {
-        pool.status().release == Some(second)
-    });
-
-    let sound = pool.project.read("root/etc/kbuild/store.env");
-    let wrong = sound.replace(servers::SECRET, "wrong");
-    pool.make_stable(&[("/etc/kbuild/store.env", &wrong)]);
-    eventually("the failure", || pool.status().failed.is_some());
-    assert_eq!(
-        (pool.motd(), pool.status().release),
-        ("two".into(), Some(second))
-    );
-    assert!(!daemon.output().contains(servers::SECRET));
-}
-
 mod full {
     use kbuild_agent::config::UnitState;
 
@@ -467,5 +424,49 @@ mod full {
             NODE,
             "journalctl -u kbuild-pull | grep -q 'too old to pull'",
         );
+    }
+
+    #[test]
+    #[ignore = "needs tests/run"]
+    fn the_daemon_outlasts_an_outage_of_minio_and_writes_only_news() {
+        let store = Server::start(servers::Kind::S3);
+        let proxy = store.proxy();
+        let mut pool = Pool::new(&proxy);
+        pool.bucket = store.bucket();
+        let first = pool.make_stable(&[("/etc/motd", "one")]);
+        let daemon = Process::start(&mut pool.agent(&["pull", "--name", NODE]));
+        eventually("the first release", || pool.status().release == Some(first));
+
+        // A pointer that moves for other nodes costs this one its polls, and no more.
+        proxy.take_traffic();
+        pool.point(|pointer| pointer.admitted = [(first, ["web-2".into()].into())].into());
+        let mut requests = Vec::new();
+        eventually("three polls", || {
+            requests.extend(proxy.take_traffic().requests);
+            requests.len() >= 3
+        });
+        let is_poll =
+            |request: &String| request.starts_with("GET") && request.ends_with("/pointer");
+        assert!(requests.iter().all(is_poll), "{requests:?}");
+
+        proxy.fail(Fault::Throttle);
+        let second = pool.make_stable(&[("/etc/motd", "two")]);
+        eventually("the outage", || {
+            daemon.output().contains("cannot read the pointer")
+        });
+        proxy.heal();
+        eventually("the second release", || {
+            pool.status().release == Some(second)
+        });
+
+        let sound = pool.project.read("root/etc/kbuild/store.env");
+        let wrong = sound.replace(servers::SECRET, "wrong");
+        pool.make_stable(&[("/etc/kbuild/store.env", &wrong)]);
+        eventually("the failure", || pool.status().failed.is_some());
+        assert_eq!(
+            (pool.motd(), pool.status().release),
+            ("two".into(), Some(second))
+        );
+        assert!(!daemon.output().contains(servers::SECRET));
     }
 }

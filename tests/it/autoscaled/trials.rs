@@ -21,34 +21,6 @@ fn greeting(trial: &Trial, host: &str) -> String {
     fs::read_to_string(trial.dir().join("hosts").join(host).join(GREETING)).unwrap_or_default()
 }
 
-#[test]
-#[ignore = "needs tests/run"]
-fn a_trial_serves_its_machines_a_store_of_its_own() {
-    let pool = "[pools.web]\nrole = 'plain'\nimage = 'node'\ncount = { min = 1, max = 2 }\n\
-                names = ['web-??']\nstore_credentials = 'real'\n";
-    let spec = SPEC[..SPEC.find("[pools.").unwrap()].to_owned() + pool;
-    let trial = Trial::new(project(&spec));
-    trial.up(&[]).ok();
-    assert_eq!(greeting(&trial, "web-01"), "first");
-    assert!(!trial.project.path("kbuild.secrets").exists());
-
-    trial.project.edit("'first'", "'second'");
-    trial.run(&["kbuild", "reapply", "--yes"]).ok();
-    assert_eq!(greeting(&trial, "web-01"), "second");
-    for name in ["web-01", "web"] {
-        assert_eq!(trial.ssh(name, "hostname").ok().text(), "web-01\n");
-    }
-
-    trial.kbuild(&["add", "wev"]).exits(2).says(&["\"web\"?"]);
-    trial.kbuild(&["add", "web"]).ok().says(&["web-02"]);
-    eventually("a new machine has the config", || {
-        greeting(&trial, "web-02") == "second"
-    });
-    trial.kbuild(&["remove", "web-01"]).ok();
-    assert_eq!(trial.status()["hosts"].as_array().unwrap().len(), 1);
-    trial.assert_down_leaves_nothing();
-}
-
 mod full {
     use std::process::{Child, Stdio};
 
@@ -247,5 +219,33 @@ mod full {
         trial.up(&[]).ok();
         let ready = "kubectl wait --timeout=0 --for=condition=Ready node/workers-1 node/workers-2";
         trial.run(&Vec::from_iter(ready.split(' '))).ok();
+    }
+
+    #[test]
+    #[ignore = "needs tests/run"]
+    fn a_trial_serves_its_machines_a_store_of_its_own() {
+        let pool = "[pools.web]\nrole = 'plain'\nimage = 'node'\ncount = { min = 1, max = 2 }\n\
+                names = ['web-??']\nstore_credentials = 'real'\n";
+        let spec = SPEC[..SPEC.find("[pools.").unwrap()].to_owned() + pool;
+        let trial = Trial::new(project(&spec));
+        trial.up(&[]).ok();
+        assert_eq!(greeting(&trial, "web-01"), "first");
+        assert!(!trial.project.path("kbuild.secrets").exists());
+
+        trial.project.edit("'first'", "'second'");
+        trial.run(&["kbuild", "reapply", "--yes"]).ok();
+        assert_eq!(greeting(&trial, "web-01"), "second");
+        for name in ["web-01", "web"] {
+            assert_eq!(trial.ssh(name, "hostname").ok().text(), "web-01\n");
+        }
+
+        trial.kbuild(&["add", "wev"]).exits(2).says(&["\"web\"?"]);
+        trial.kbuild(&["add", "web"]).ok().says(&["web-02"]);
+        eventually("a new machine has the config", || {
+            greeting(&trial, "web-02") == "second"
+        });
+        trial.kbuild(&["remove", "web-01"]).ok();
+        assert_eq!(trial.status()["hosts"].as_array().unwrap().len(), 1);
+        trial.assert_down_leaves_nothing();
     }
 }

@@ -38,48 +38,6 @@ fn an_untrusted_signature_is_not_taken_even_from_the_local_store() {
     ran.says(&["warning", "trusted_keys", &PLAIN_IMAGE.public_key]);
 }
 
-#[test]
-#[ignore = "needs tests/run"]
-fn a_flipped_byte_and_a_cut_pack_cost_a_build_from_cached_inputs_and_a_push_mends_them() {
-    let server = Server::start(Kind::Folder);
-    let builder = PLAIN_IMAGE.builder(&server);
-    let packs = || {
-        let entries = fs::read_dir(format!("{}/packs", server.url)).unwrap();
-        Vec::from_iter(entries.map(|entry| entry.unwrap().path()))
-    };
-    builder.kbuild("cache push --inputs-only").ok();
-    let of_inputs = packs();
-    builder.kbuild("cache push").ok();
-    let mut of_image = packs().into_iter().filter(|pack| !of_inputs.contains(pack));
-    let mut open = || {
-        let mut options = fs::File::options();
-        options
-            .read(true)
-            .write(true)
-            .open(of_image.next().unwrap())
-    };
-    let (flipped, mut byte) = (open().unwrap(), [0]);
-    flipped.read_exact_at(&mut byte, 99_999).unwrap();
-    flipped.write_all_at(&[!byte[0]], 99_999).unwrap();
-    open().unwrap().set_len(4096).unwrap();
-    let verified = builder
-        .kbuild("cache verify --remote --json")
-        .exits(1)
-        .json();
-    assert_eq!(verified["damaged"].as_array().unwrap().len(), 3);
-
-    let mut reader = PLAIN_IMAGE.reader(&server);
-    let key = builder.environment["KBUILD_SIGNING_KEY_FILE"].clone();
-    reader.set("KBUILD_SIGNING_KEY_FILE", &key);
-    (reader.gets("", &PLAIN_IMAGE.id, false)).says(&["warning", "missing or damaged"]);
-    reader.kbuild("cache push").ok();
-    builder.kbuild("cache verify --remote").ok();
-    let last = PLAIN_IMAGE.reader(&server);
-    let pulled = last.kbuild("cache pull --json").ok().json();
-    assert_eq!(pulled["images"][0]["present"], true);
-    assert_eq!(pulled["inputs"]["present"], pulled["inputs"]["locked"]);
-}
-
 mod full {
     use super::*;
 
@@ -146,5 +104,47 @@ mod full {
         machine.kbuild("cache push").exits(1).says(&["cannot push"]);
         let offline = machine.gets("--ids-only --offline", &PLAIN_IMAGE.id, false);
         assert!(!offline.stderr.contains("warning"), "{}", offline.stderr);
+    }
+
+    #[test]
+    #[ignore = "needs tests/run"]
+    fn a_flipped_byte_and_a_cut_pack_cost_a_build_from_cached_inputs_and_a_push_mends_them() {
+        let server = Server::start(Kind::Folder);
+        let builder = PLAIN_IMAGE.builder(&server);
+        let packs = || {
+            let entries = fs::read_dir(format!("{}/packs", server.url)).unwrap();
+            Vec::from_iter(entries.map(|entry| entry.unwrap().path()))
+        };
+        builder.kbuild("cache push --inputs-only").ok();
+        let of_inputs = packs();
+        builder.kbuild("cache push").ok();
+        let mut of_image = packs().into_iter().filter(|pack| !of_inputs.contains(pack));
+        let mut open = || {
+            let mut options = fs::File::options();
+            options
+                .read(true)
+                .write(true)
+                .open(of_image.next().unwrap())
+        };
+        let (flipped, mut byte) = (open().unwrap(), [0]);
+        flipped.read_exact_at(&mut byte, 99_999).unwrap();
+        flipped.write_all_at(&[!byte[0]], 99_999).unwrap();
+        open().unwrap().set_len(4096).unwrap();
+        let verified = builder
+            .kbuild("cache verify --remote --json")
+            .exits(1)
+            .json();
+        assert_eq!(verified["damaged"].as_array().unwrap().len(), 3);
+
+        let mut reader = PLAIN_IMAGE.reader(&server);
+        let key = builder.environment["KBUILD_SIGNING_KEY_FILE"].clone();
+        reader.set("KBUILD_SIGNING_KEY_FILE", &key);
+        (reader.gets("", &PLAIN_IMAGE.id, false)).says(&["warning", "missing or damaged"]);
+        reader.kbuild("cache push").ok();
+        builder.kbuild("cache verify --remote").ok();
+        let last = PLAIN_IMAGE.reader(&server);
+        let pulled = last.kbuild("cache pull --json").ok().json();
+        assert_eq!(pulled["images"][0]["present"], true);
+        assert_eq!(pulled["inputs"]["present"], pulled["inputs"]["locked"]);
     }
 }

@@ -27,29 +27,6 @@ fn nearly_built() -> Project {
 
 #[test]
 #[ignore = "needs tests/run"]
-fn damaged_store_entries_are_reported_and_replaced() {
-    let project = EXAMPLE.warm_checkout();
-    let damage = r#"
-        rm ../store/files/*.raw
-        record=$(grep -l '"kind":"image"' ../store/steps/*)
-        object() { grep -oE '[0-9a-f]{64}","size":[0-9]{7}\}' "$record" | cut -c-64 | sed -n "$1p"; }
-        cd ../store/objects
-        record=../${record#*store/}
-        cp "$(object 1)" flipped && printf 'rot' | dd of=flipped bs=1 seek=70000 conv=notrunc
-        mv flipped "$(object 1)"
-    "#;
-    shell(&project, damage).ok();
-    let repaired = project.kbuild(&["images", "--json"]).says(&["is damaged"]);
-    let image = first_image(repaired);
-    run(project
-        .command("cmp")
-        .arg(image["path"].as_str().unwrap())
-        .arg(EXAMPLE.disk()))
-    .ok();
-}
-
-#[test]
-#[ignore = "needs tests/run"]
 fn eight_builds_share_one_store() {
     let project = nearly_built();
     std::thread::scope(|scope| {
@@ -135,5 +112,28 @@ mod full {
             fs::read_dir(project.outside("store/tmp")).unwrap().count(),
             0
         );
+    }
+
+    #[test]
+    #[ignore = "needs tests/run"]
+    fn damaged_store_entries_are_reported_and_replaced() {
+        let project = EXAMPLE.warm_checkout();
+        let damage = r#"
+        rm ../store/files/*.raw
+        record=$(grep -l '"kind":"image"' ../store/steps/*)
+        object() { grep -oE '[0-9a-f]{64}","size":[0-9]{7}\}' "$record" | cut -c-64 | sed -n "$1p"; }
+        cd ../store/objects
+        record=../${record#*store/}
+        cp "$(object 1)" flipped && printf 'rot' | dd of=flipped bs=1 seek=70000 conv=notrunc
+        mv flipped "$(object 1)"
+    "#;
+        shell(&project, damage).ok();
+        let repaired = project.kbuild(&["images", "--json"]).says(&["is damaged"]);
+        let image = first_image(repaired);
+        run(project
+            .command("cmp")
+            .arg(image["path"].as_str().unwrap())
+            .arg(EXAMPLE.disk()))
+        .ok();
     }
 }

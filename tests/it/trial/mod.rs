@@ -158,41 +158,6 @@ fn a_named_endpoint_is_balanced_over_the_live_control_plane() {
 }
 
 #[test]
-#[ignore = "needs tests/run"]
-fn trials_with_equal_addresses_stay_apart_and_run_passes_everything_through() {
-    let [first, second] = [(); 2].map(|()| with_example_image("", ONE_HOST));
-    first.run(&["true"]).exits(1).says(&["kbuild try up"]);
-    for trial in [&first, &second] {
-        trial.up(&["--no-apply"]).ok();
-    }
-    first.ssh("one", "touch /run/first").ok();
-    second.ssh("one", "test ! -e /run/first").ok();
-
-    first.run(&["sh", "-c", "exit 7"]).exits(7);
-    let mut sleeper = first.command(&["sh", "-c", "echo; exec sleep 600"]);
-    let mut sleeper = sleeper.stdout(Stdio::piped()).spawn().unwrap();
-    sleeper.stdout.take().unwrap().read_exact(&mut [0]).unwrap();
-    kill_process(Pid::from_child(&sleeper), Signal::TERM).unwrap();
-    assert_eq!(sleeper.wait().unwrap().signal(), Some(15));
-    let elsewhere = first.run(&["sh", "-c", "cd / && kbuild hosts"]).ok();
-    assert!(elsewhere.text().contains("192.0.2.10"));
-
-    // As after a reboot of the machine: the records are there, and their processes are not.
-    for name in ["network.pid", "services.pid", "hosts/one/pid"] {
-        let record = fs::read(first.dir().join(name)).unwrap();
-        let record: serde_json::Value = serde_json::from_slice(&record).unwrap();
-        let pid = Pid::from_raw(record["value"]["pid"].as_i64().unwrap() as i32);
-        kill_process(pid.unwrap(), Signal::KILL).unwrap();
-    }
-    eventually("the trial is off", || first.status()["up"] == false);
-    first.up(&["--no-apply"]).ok();
-    first.ssh("one", "test ! -e /run/first").ok();
-    drop(first);
-    second.ssh("one", "true").ok();
-    second.assert_down_leaves_nothing();
-}
-
-#[test]
 fn a_wrong_call_starts_nothing() {
     let project =
         Project::new("cluster.name = 'a'\n[pools.p]\nrole = 'plain'\nhosts.one = '192.0.2.1'");
@@ -258,5 +223,40 @@ mod full {
         });
         under_version_2("down").ok();
         checked.unwrap();
+    }
+
+    #[test]
+    #[ignore = "needs tests/run"]
+    fn trials_with_equal_addresses_stay_apart_and_run_passes_everything_through() {
+        let [first, second] = [(); 2].map(|()| with_example_image("", ONE_HOST));
+        first.run(&["true"]).exits(1).says(&["kbuild try up"]);
+        for trial in [&first, &second] {
+            trial.up(&["--no-apply"]).ok();
+        }
+        first.ssh("one", "touch /run/first").ok();
+        second.ssh("one", "test ! -e /run/first").ok();
+
+        first.run(&["sh", "-c", "exit 7"]).exits(7);
+        let mut sleeper = first.command(&["sh", "-c", "echo; exec sleep 600"]);
+        let mut sleeper = sleeper.stdout(Stdio::piped()).spawn().unwrap();
+        sleeper.stdout.take().unwrap().read_exact(&mut [0]).unwrap();
+        kill_process(Pid::from_child(&sleeper), Signal::TERM).unwrap();
+        assert_eq!(sleeper.wait().unwrap().signal(), Some(15));
+        let elsewhere = first.run(&["sh", "-c", "cd / && kbuild hosts"]).ok();
+        assert!(elsewhere.text().contains("192.0.2.10"));
+
+        // As after a reboot of the machine: the records are there, and their processes are not.
+        for name in ["network.pid", "services.pid", "hosts/one/pid"] {
+            let record = fs::read(first.dir().join(name)).unwrap();
+            let record: serde_json::Value = serde_json::from_slice(&record).unwrap();
+            let pid = Pid::from_raw(record["value"]["pid"].as_i64().unwrap() as i32);
+            kill_process(pid.unwrap(), Signal::KILL).unwrap();
+        }
+        eventually("the trial is off", || first.status()["up"] == false);
+        first.up(&["--no-apply"]).ok();
+        first.ssh("one", "test ! -e /run/first").ok();
+        drop(first);
+        second.ssh("one", "true").ok();
+        second.assert_down_leaves_nothing();
     }
 }
