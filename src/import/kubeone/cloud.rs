@@ -7,7 +7,7 @@ use super::optional;
 use crate::cluster::Platform;
 use crate::import::{Draft, Node};
 use crate::provider::machine_controller::{ROUTE, cluster_tag, image_field, is_credential};
-use crate::provider::{Key, Need};
+use crate::provider::{Key, Kind, Need};
 
 /// Of each pair of these a pool needs one, so a template mark in them cannot just be left out.
 const ALTERNATIVES: [&str; 4] = ["datastore", "datastore_cluster", "metro", "facilities"];
@@ -83,7 +83,7 @@ fn value(key: &Key, node: &Node, table: &Draft) {
                 .for_each(|it| node.get(it).credential(&*remedy)),
             false => node.credential(remedy),
         }
-    } else if matches!(key.kind, crate::provider::Kind::Any(_)) {
+    } else if matches!(key.kind, Kind::Any(_)) {
         node = unwrapped(&node);
     }
     let is_needed = matches!(key.need, Need::Required(_)) || ALTERNATIVES.contains(&key.name);

@@ -6,7 +6,7 @@ use std::net::IpAddr;
 use super::terraform::Terraform;
 use super::{is_on, optional};
 use crate::cluster::Name;
-use crate::import::{Draft, Node};
+use crate::import::{Draft, Node, Severity};
 use crate::provider::Kind;
 
 const IN_SSH_CONFIG: &str = "set it for this host in your ssh config";
@@ -103,14 +103,15 @@ pub fn import(manifest: &Node, output: &Terraform, spec: &Draft) -> Listed {
     };
     lister.group("control-plane", "control-plane", &control);
     if control.is_empty() && groups.iter().any(|(_, hosts)| !hosts.is_empty()) {
-        // Workers need one, and its hosts are in an output that was not given.
-        spec.pool("control-plane", "control-plane", &written);
-        if !output.is_given() {
-            written.remark(
-                "no control-plane host is listed",
-                "give Terraform's output as well",
-            );
+        let (cause, remedy) = (
+            "there are static workers, but no control-plane host",
+            "list them, or give Terraform's output as well",
+        );
+        if manifest.at("apiEndpoint.host").is_empty() && output.output("kubeone_api").is_empty() {
+            written.refuse(cause, remedy);
         }
+        written.remark(cause, remedy);
+        spec.pool("control-plane", "control-plane", &written);
     }
     for (name, hosts) in &groups {
         lister.group(name, "worker", hosts);
@@ -281,7 +282,7 @@ impl Lister<'_> {
             }
             Some(first) if *first == value => {}
             Some(_) => from.note(
-                crate::import::Severity::Loss,
+                Severity::Loss,
                 format!("the first host has another `ssh.{key}`, and the spec has room for one"),
                 format!("take `ssh.{key}` out, and {IN_SSH_CONFIG}"),
             ),

@@ -24,10 +24,6 @@ impl Terraform {
         Self(beside.get(""))
     }
 
-    pub fn is_given(&self) -> bool {
-        self.0.exists()
-    }
-
     pub fn output(&self, name: &str) -> Node {
         self.0.get(name).get("value")
     }
@@ -60,7 +56,7 @@ impl Terraform {
 
 /// Where both give a field, KubeOne takes the first and ignores the second.
 pub fn prefer(first: Node, second: Node) -> Node {
-    if first.is_empty() && second.exists() {
+    if first.is_empty() && (second.exists() || !first.exists()) {
         return second;
     }
     second.skip();

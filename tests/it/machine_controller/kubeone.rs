@@ -322,7 +322,7 @@ fn what_kubeone_refuses_is_refused() {
     let whole = "name: a, replicas: 1, providerSpec: {cloudProviderSpec: {serverType: cx22}}";
     assert_has(
         &imported(&[&pool(whole)]).notes,
-        &["nothing names the cluster"],
+        &["KubeOneCluster name: nothing names the cluster"],
     );
     for (text, words) in [
         (
@@ -354,4 +354,14 @@ fn what_kubeone_refuses_is_refused() {
     ] {
         assert_has(&refusal(&[&text]), &[words]);
     }
+}
+
+#[test]
+fn static_workers_need_to_know_their_control_plane() {
+    let workers =
+        format!("{HEAD}name: shop\nstaticWorkers: {{hosts: [{{privateAddress: 192.0.2.2}}]}}\n");
+    assert_has(&refusal(&[&workers]), &["no control-plane host"]);
+    let imported = imported(&[&(workers + "apiEndpoint: {host: '2001:db8::1'}")]);
+    assert_has(&imported.spec, &["https://[2001:db8::1]:6443", "192.0.2.2"]);
+    assert_has(&imported.notes, &["no control-plane host"]);
 }

@@ -1,3 +1,4 @@
+use base64::prelude::{BASE64_STANDARD, Engine};
 use kbuild::provider::machine_controller::ROUTE;
 use kbuild::provider::{Key, Kind};
 use kbuild::render::objects::{Hidden, Inputs, Object, Part};
@@ -5,6 +6,7 @@ use serde_json::{Value, json};
 
 use super::{bodies, cluster, config, spec};
 use crate::generated::SSH_KEY;
+use crate::images::EXAMPLE;
 use crate::support::Project;
 
 #[test]
@@ -177,6 +179,46 @@ fn kbuild_supplies_the_user_data_of_its_own_images() {
         secret.hidden["cloud-config"],
         Hidden::CloudInit("workers".parse().unwrap())
     );
+}
+
+#[test]
+#[ignore = "needs tests/run"]
+fn a_published_image_and_its_user_data_reach_the_controller() {
+    let project = EXAMPLE.warm_checkout();
+    let more = r#"
+[machines]
+controller = "machine-controller"
+
+[pull]
+url = "s3://fleet/demo"
+
+[pools.cloud]
+role = "worker"
+image = "node"
+count = { min = 1, max = 3 }
+hetzner.instance_type = "cx22"
+"#;
+    project.write("kbuild.toml", project.read("kbuild.toml") + more);
+    let render = |more: &[&str]| {
+        project.kbuild(&[&["render", "machine-controller", "--json"], more].concat())
+    };
+    render(&[]).exits(1).says(&["--record hetzner="]);
+    project
+        .kbuild(&["images", "--ids-only", "--record", "hetzner=4711"])
+        .ok();
+
+    let public = render(&[]).ok().json();
+    assert_eq!(public["items"].as_array().unwrap().len(), 1);
+    assert_eq!(
+        config(&public["items"][0])["cloudProviderSpec"]["image"],
+        "4711"
+    );
+    let secret = render(&["--reveal"]).ok().json()["items"][1].take();
+    let user_data = BASE64_STANDARD.decode(secret["data"]["cloud-config"].as_str().unwrap());
+    let shown = project
+        .kbuild(&["show", "--reveal", "cloud-init/cloud"])
+        .ok();
+    assert_eq!(String::from_utf8(user_data.unwrap()).unwrap(), shown.text());
 }
 
 #[test]
