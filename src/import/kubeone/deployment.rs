@@ -4,7 +4,7 @@
 
 use std::collections::BTreeMap;
 
-use super::group::{Group, set_version};
+use super::group::{Group, REPLACES, set_version};
 use super::is_on;
 use crate::cluster::{KubernetesVersion, Platform, one_of};
 use crate::import::{Draft, Node, Severity, Stop};
@@ -186,10 +186,9 @@ fn import(document: &Node, platform: Platform, spec: &Draft) -> Result<Draft, St
 
     let field = document.at(VERSION);
     if set_version(&pool, Some(version.clone()), &field).is_some_and(|it| it != version) {
-        let remedy = "expect the first `machines apply` to replace the machines";
         field.remark(
             "kbuild writes a version with three numbers and no `v`",
-            remedy,
+            REPLACES,
         );
     }
     Ok(pool)

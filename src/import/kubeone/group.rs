@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use super::{cloud, optional};
-use crate::cluster::{Platform, SshKey};
+use crate::cluster::{Platform, SshKey, Taint};
 use crate::import::{Draft, Node, Severity};
 use crate::provider::Kind;
 use crate::provider::machine_controller::{
@@ -26,6 +26,9 @@ pub struct Group {
     pub node_annotations: Node,
     pub taints: Node,
 }
+
+/// What follows from any change to a template, even one that means the same.
+pub const REPLACES: &str = "expect the first `machines apply` to replace the machines";
 
 const RHEL_CREDENTIALS: [&str; 4] = [
     "rhelSubscriptionManagerUser",
@@ -55,7 +58,7 @@ impl Group {
         self.count(&pool);
         self.system(&settings);
         self.keys(&settings);
-        pool.taints(&self.taints);
+        self.taints(&pool);
         self.annotations(&pool);
         pool
     }
@@ -126,6 +129,19 @@ impl Group {
             }
         }
         settings.set("authorized_keys", keys, &list);
+    }
+
+    fn taints(&self, pool: &Draft) {
+        pool.taints(&self.taints);
+        let texts = pool.get("taints").unwrap_or_default();
+        let texts = texts.as_array().into_iter().flatten();
+        if !texts
+            .filter_map(|it| it.as_str()?.parse::<Taint>().ok())
+            .is_sorted()
+        {
+            self.taints
+                .remark("kbuild writes taints in the order of their keys", REPLACES);
+        }
     }
 
     fn annotations(&self, pool: &Draft) {

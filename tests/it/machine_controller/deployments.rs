@@ -181,6 +181,9 @@ fn faults_and_losses_are_named() {
             &[words],
         );
     }
+    let taints = ["b", "a"].map(|key| json!({ "key": key, "effect": "NoSchedule" }));
+    let unsorted = with("/spec/template/spec", "taints", json!(taints));
+    assert_has(&imported(&[&unsorted]).notes, &["order of their keys"]);
     let elsewhere = with("/metadata", "namespace", json!("other"));
     assert_has(
         &imported(&[&live().to_string(), &elsewhere]).notes,
