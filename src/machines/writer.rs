@@ -134,13 +134,16 @@ impl<'a> Writer<'a> {
     /// Only that very object, and not another of its name. Its finalizers decide what goes with it.
     pub fn delete(&self, live: &Live) -> Result<()> {
         let mut options = json!({ "preconditions": { "uid": live.uid() } });
+        let mut path = live.path();
         if self.is_dry {
+            // The server heeds the body alone, and its audit log shows the path alone.
             options["dryRun"] = json!(["All"]);
+            path += "?dryRun=All";
         }
         match self
             .server()
             .api()
-            .write("DELETE", &live.path(), "json", &options)?
+            .write("DELETE", &path, "json", &options)?
         {
             reply if [404, 409].contains(&reply.status) => Ok(()),
             reply => {

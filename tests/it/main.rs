@@ -5,7 +5,6 @@
 
 mod access;
 mod agent;
-#[allow(dead_code)]
 mod api_server;
 mod artifacts;
 mod autoscaled;
@@ -22,6 +21,7 @@ mod import;
 mod init;
 mod lock;
 mod machine_controller;
+mod machines;
 mod node_services;
 mod plan;
 mod publish;

@@ -14,6 +14,8 @@ use super::plugin::Plugin;
 use crate::cluster::Invalid;
 
 const SIZE_LIMIT: u64 = 16 << 20;
+pub const TEXT_FOR_NAME: &str =
+    "a kubeconfig's text was given in place of its file's name; write it to a file";
 
 /// One context, with the file that each part came from.
 pub struct Chosen {
@@ -150,10 +152,7 @@ fn merge<T: Default>(
 
 fn parse(file: &Path) -> Result<Option<Document>> {
     let name = file.display().to_string();
-    ensure!(
-        !name.contains('\n') && !name.contains("apiVersion"),
-        "a kubeconfig's text was given in place of its file's name; write it to a file"
-    );
+    ensure!(!name.contains('\n'), TEXT_FOR_NAME);
     let bytes = match read(file) {
         Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
         read => read.with_context(|| format!("cannot read the kubeconfig {name}"))?,

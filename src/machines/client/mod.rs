@@ -67,6 +67,8 @@ struct Session {
 impl Client {
     /// Reads the kubeconfigs, and contacts nothing yet.
     pub fn open(choice: &Choice) -> Result<Self> {
+        let given_text = env::var("KUBECONFIG").is_ok_and(|it| it.contains('\n'));
+        ensure!(!given_text, config::TEXT_FOR_NAME);
         let mut files = choice.named_files();
         if files.is_empty() {
             let home = env::home_dir().context("name a kubeconfig with --kubeconfig")?;

@@ -133,7 +133,7 @@ impl Server {
             openssl(at, ca, &format!("-subj /CN={ca} -days 3650"));
         }
         let local = format!(
-            "serverAuth,clientAuth -addext subjectAltName=IP:127.0.0.1,IP:{SHARED_ADDRESS}"
+            "serverAuth,clientAuth -addext subjectAltName=DNS:kubernetes,IP:127.0.0.1,IP:{SHARED_ADDRESS}"
         );
         leaf(at, "apiserver", "ca", "/CN=kube-apiserver", &local);
         leaf(at, "etcd-server", "etcd-ca", "/CN=etcd", &local);
