@@ -12,7 +12,7 @@ use crate::support::{Project, Ran, run};
 pub const GUEST_TOKEN: &str = "guest-token-4f1c";
 
 /// A request is logged before it is served, so the log never lags behind a client.
-const AUDIT_POLICY: &str = "{apiVersion: audit.k8s.io/v1, kind: Policy, \
+const AUDIT_POLICY: &str = "---\n{apiVersion: audit.k8s.io/v1, kind: Policy, \
     omitStages: [ResponseStarted, ResponseComplete], \
     rules: [{level: None, users: ['system:apiserver']}, {level: Metadata}]}";
 const CRDS: &str = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions";

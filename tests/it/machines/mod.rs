@@ -9,12 +9,15 @@ mod site;
 mod user_data;
 mod wait;
 
+use std::panic::{AssertUnwindSafe, catch_unwind};
+
 use crate::api_server::ApiServer;
 
 /// A server takes long to start, so its scenarios share it, each in a namespace of its own.
 fn on_one_server(scenarios: &[fn(&ApiServer)]) {
     if let Some(api) = ApiServer::start() {
-        scenarios.iter().for_each(|scenario| scenario(&api));
+        let fails = |it: &&fn(&ApiServer)| catch_unwind(AssertUnwindSafe(|| it(&api))).is_err();
+        assert_eq!(scenarios.iter().filter(fails).count(), 0, "some failed");
     }
 }
 

@@ -51,7 +51,7 @@ fn committed(spec: &str) -> Project {
 #[ignore = "needs tests/run"]
 fn against_a_commit_it_needs_no_server_and_builds_no_image() {
     let image = "[images.node]\nbase = \"debian:trixie\"\nrecipes = [\"kubeadm\"]\npackages = []\n\
-                 [providers.oci]\nrepository = \"example.com/node\"";
+                 [providers.oci]\nrepository = \"example.com/node\"\nformat = \"oci\"";
     let spec = CAPI_SPEC.replace(
         "docker.image = \"example.com/web:1\"",
         "image = \"node\"\ndocker = {}",
