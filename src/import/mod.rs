@@ -3,6 +3,7 @@
 //! `input` reads files into [`Node`]s, which remember being read. An [`Importer`] copies from them
 //! into a [`Draft`]. `output` checks, tidies and writes that, and what nobody read is reported.
 
+mod capi;
 mod credentials;
 mod eksa;
 mod input;
@@ -27,7 +28,7 @@ pub struct Importer {
 }
 
 /// Of two that know a cluster, the first takes it: the other's objects are made from its own.
-const IMPORTERS: &[Importer] = &[eksa::IMPORTER, kubeone::IMPORTER];
+const IMPORTERS: &[Importer] = &[eksa::IMPORTER, capi::IMPORTER, kubeone::IMPORTER];
 
 const WHAT_IS_READ: &str = "give an EKS Anywhere config, Cluster API objects with their Cluster, \
     a KubeOne manifest or MachineDeployments";

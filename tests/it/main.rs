@@ -11,6 +11,7 @@ mod autoscaled;
 mod background;
 mod boot;
 mod cache;
+mod capi;
 mod ci;
 mod cluster;
 mod config;

@@ -3,7 +3,7 @@
 mod cloudstack;
 mod identity;
 mod network;
-mod nutanix;
+pub mod nutanix;
 mod pools;
 mod present;
 mod system;

@@ -8,7 +8,7 @@ use super::Config;
 use crate::import::{Draft, Node};
 use crate::provider::capi::nutanix::{PROVIDER, USUAL_PORT};
 
-pub fn site(config: &Config) {
+pub(super) fn site(config: &Config) {
     let (given, site) = (config.datacenter.get("spec"), config.site());
     given.get("port").default_is(&USUAL_PORT.to_string());
     given.get("insecure").default_is("false");
@@ -29,14 +29,14 @@ pub fn site(config: &Config) {
         let table = json!({
             "name": domain.get("name").text(),
             "cluster": identifier(&domain.get("cluster")),
-            "subnet": subnets(&domain),
+            "subnet": subnets(&domain.get("subnets")),
         });
         site.push("failure_domains", table, &domain);
     }
 }
 
 /// The failure domains over which a worker group is spread, each with its name.
-pub fn domains_of(config: &Config, group: &str) -> Vec<(String, Node)> {
+pub(super) fn domains_of(config: &Config, group: &str) -> Vec<(String, Node)> {
     let domains = config
         .datacenter
         .at("spec.failureDomains")
@@ -60,18 +60,12 @@ pub fn place(pool: &Draft, domain: &Node) {
         .text("failure_domain", &domain.get("name"));
     pool.table("nutanix")
         .set("cluster", identifier(&domain.get("cluster")), domain);
-    pool.table("nutanix").set("subnet", subnets(domain), domain);
+    pool.table("nutanix")
+        .set("subnet", subnets(&domain.get("subnets")), domain);
 }
 
-fn subnets(domain: &Node) -> Value {
-    one_or_more(
-        domain
-            .get("subnets")
-            .list()
-            .iter()
-            .filter_map(identifier)
-            .collect(),
-    )
+pub fn subnets(list: &Node) -> Value {
+    one_or_more(list.list().iter().filter_map(identifier).collect())
 }
 
 fn one_or_more(texts: Vec<String>) -> Value {
@@ -82,7 +76,7 @@ fn one_or_more(texts: Vec<String>) -> Value {
 }
 
 /// A name or a UUID, whichever `type` chooses.
-fn identifier(node: &Node) -> Option<String> {
+pub fn identifier(node: &Node) -> Option<String> {
     let (name, uuid) = (node.get("name").text(), node.get("uuid").text());
     match node.get("type").text().as_deref() {
         Some("uuid") => uuid,

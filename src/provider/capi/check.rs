@@ -5,14 +5,13 @@ use std::collections::BTreeSet;
 use kbuild_publish::Api;
 use serde_json::Value;
 
-use super::{HEALTH_CHECK, cloudstack, docker, feature, nutanix, tinkerbell, vsphere};
+use super::{HEALTH_CHECK, cloudstack, docker, feature, from_base64, nutanix, tinkerbell, vsphere};
 use crate::cluster::{Cluster, Machines, Managed, Platform, Pool, Role};
 use crate::provider::{Objection, Settings};
 use crate::render::capi::{group_name, is_synced_label};
 
 /// A group's name is a label's value on each of its machines.
 const NAME_LIMIT: usize = 63;
-const RECIPE: &str = "kubeadm";
 
 pub struct Findings<'a> {
     pub cluster: &'a Cluster,
@@ -120,11 +119,9 @@ impl Findings<'_> {
         for pool in cluster.pools.values().filter(|it| it.role.is_kubernetes()) {
             let at = ["pools", pool.name.as_str()];
             let Some(managed) = &pool.managed else {
-                if pool.role.is_node() {
-                    let cause = format!("pool {} cannot join Cluster API's cluster", pool.name);
-                    let remedy = format!("give it `count` and a `{platform}` table, and no hosts");
-                    self.error(&at, cause, remedy);
-                }
+                let cause = format!("pool {} cannot join Cluster API's cluster", pool.name);
+                let remedy = format!("give it `count` and a `{platform}` table, and no hosts");
+                self.error(&at, cause, remedy);
                 continue;
             };
             if managed.platform != platform {
@@ -205,11 +202,7 @@ impl Findings<'_> {
 
     fn image(&mut self, pool: &Pool, managed: &Managed) {
         let (name, platform) = (pool.name.as_str(), managed.platform);
-        let Some(image) = pool
-            .image
-            .as_ref()
-            .and_then(|it| self.cluster.images.get(it))
-        else {
+        if pool.image.is_none() {
             let has_stock = pool.placement.as_ref().is_some_and(|it| it.stock.is_some());
             let workflow =
                 (platform == Platform::Tinkerbell).then(|| managed.machine.text("workflow"));
@@ -225,18 +218,10 @@ impl Findings<'_> {
                     remedy,
                 );
             }
-            return;
-        };
-        let at = ["pools", name, "image"];
-        if pool.role == Role::Etcd {
+        } else if pool.role == Role::Etcd {
+            let at = ["pools", name, "image"];
             let remedy = "add etcdadm and etcd's archive to the image, or use a stock image";
             self.warn(&at, "no built-in recipe brings etcdadm", remedy);
-        } else if !image.has_recipe(RECIPE) {
-            let cause = format!(
-                "image {} has no kubeadm, which Cluster API runs",
-                image.name
-            );
-            self.error(&at, cause, format!("add \"{RECIPE}\" to its `recipes`"));
         }
     }
 
@@ -300,10 +285,20 @@ impl Findings<'_> {
                 );
             }
         }
+        let users = managed.settings.tables("users");
+        let names = users.iter().filter_map(|user| user.text("name"));
+        self.distinct(&own_key(pool, "users"), "user", names.collect());
         let at = own_key(pool, "bootstrap_files");
         let files = managed.settings.tables("bootstrap_files");
         for file in &files {
             self.at_most_one(&at, file, ["content", "secret"]);
+            if let Some((encoding, content)) = file.text("encoding").zip(file.text("content")) {
+                let bytes = from_base64(content).filter(|_| encoding.ends_with("base64"));
+                if !bytes.is_some_and(|it| encoding == "base64" || it.starts_with(b"\x1f\x8b")) {
+                    let cause = format!("a file's `content` here is not in {encoding}");
+                    self.error(&at, cause, "encode it, or take out `encoding`");
+                }
+            }
             if file.has("secret") != file.has("secret_key") {
                 self.error(&at, "`secret` and `secret_key` go together", "give both");
             }

@@ -70,6 +70,7 @@ pub(super) fn check(found: &mut Findings, site: &Settings) {
         if let Some(disk) = machine.table("data_disk") {
             found.name_or_id(&[&at[..], &["data_disk"]].concat(), &disk, "offering");
         }
+        let at = [&at[..], &["affinity"]].concat();
         found.at_most_one(&at, machine, ["affinity", "affinity_group_ids"]);
     }
 }

@@ -2,7 +2,9 @@
 //!
 //! The bootstrap provider pastes several fields into YAML with no quotes, so those are kept plain.
 
-use crate::cluster::{Address, Invalid, Span, holds_private_key};
+use base64::prelude::{BASE64_STANDARD, Engine};
+
+use crate::cluster::{Address, Invalid, Name, Span, holds_private_key};
 use crate::provider::Kind;
 
 pub const WORD: Kind = Kind::Form(|text| {
@@ -17,6 +19,12 @@ pub const PATH: Kind = Kind::Form(|text| {
     accept(is_path, text, "a path", form)
 });
 
+pub const FLAG_NAME: Kind = Kind::Form(|text| {
+    let is_part = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit() || c == '-';
+    let is_name = text.starts_with(|c| c != '-') && text.chars().all(is_part);
+    accept(is_name, text, "a flag's name", "write it as `node-ip`")
+});
+
 pub const OWNER: Kind = Kind::Form(|text| {
     let form = "write \"USER\" or \"USER:GROUP\"";
     accept(is_plain(text, ":"), text, "an owner", form)
@@ -28,6 +36,7 @@ pub const MODE: Kind = Kind::Form(|text| {
 });
 
 pub const ADDRESS: Kind = Kind::Form(|text| text.parse::<Address>().map(drop));
+pub const NAME: Kind = Kind::Form(|text| text.parse::<Name>().map(drop));
 pub const TIME: Kind = Kind::Form(|text| seconds(text).map(drop));
 pub const URL: Kind = Kind::Form(|text| url(text, &["https://", "http://"]));
 pub const HTTPS_URL: Kind = Kind::Form(|text| url(text, &["https://"]));
@@ -52,6 +61,13 @@ pub fn seconds(text: &str) -> Result<u64, Invalid> {
     let seconds = text.parse::<Span>()?.duration().as_secs();
     let fits = i32::try_from(seconds).is_ok();
     accept(fits, text, "a length of time", "give a shorter one").map(|()| seconds)
+}
+
+/// It may be in lines.
+pub fn from_base64(text: &str) -> Option<Vec<u8>> {
+    BASE64_STANDARD
+        .decode(String::from_iter(text.split_whitespace()))
+        .ok()
 }
 
 pub fn is_uuid(text: &str) -> bool {

@@ -8,11 +8,11 @@ pub mod nutanix;
 pub mod tinkerbell;
 pub mod vsphere;
 
-pub use forms::{is_uuid, seconds};
+pub use forms::{from_base64, is_uuid, seconds};
 
 use super::Kind::{Any, Choice, Flag, Lines, List, Map, Number, Table, Text};
 use super::{Key, Kind, Route, Settings, key};
-use forms::{ADDRESS, HTTPS_URL, MODE, OWNER, PATH, SCRIPT, TIME, WORD};
+use forms::{ADDRESS, FLAG_NAME, HTTPS_URL, MODE, OWNER, PATH, SCRIPT, TIME, WORD};
 
 pub static ROUTE: Route = Route {
     namespace: "default",
@@ -70,8 +70,8 @@ pub const POOL: &[Key] = &[
     key("ntp_servers", "", List(&ADDRESS)),
     key("kubelet_config", "", SCRIPT),
     key("node_name", "", Text),
-    key("kubelet_jinja", "", Map(&WORD, &Text)),
-    key("cri_socket", "", WORD),
+    key("kubelet_jinja", "", Map(&FLAG_NAME, &Text)),
+    key("cri_socket", "", Text),
     key("ignore_preflight_errors", "", List(&WORD)),
     key("bootstrap_files", "files", List(&Table(FILE))),
     key("pre_commands", "preKubeadmCommands", List(&SCRIPT)),
@@ -85,11 +85,11 @@ const IMAGE: &[Key] = &[
 
 #[rustfmt::skip]
 pub const VOLUME: &[Key] = &[
-    key("name", "name", WORD).required("\"policy\""),
+    key("name", "name", forms::NAME).required("\"policy\""),
     key("host_path", "hostPath", PATH).required("\"/etc/kubernetes/policy\""),
     key("mount_path", "mountPath", PATH).required("\"/etc/kubernetes/policy\""),
     key("read_only", "readOnly", Flag),
-    key("type", "pathType", Choice(&["Directory", "DirectoryOrCreate", "File", "FileOrCreate", "Socket"])),
+    key("type", "pathType", Choice(&["Directory", "DirectoryOrCreate", "File", "FileOrCreate", "Socket", "CharDevice", "BlockDevice"])),
 ];
 
 pub const KUBE_VIP: &[Key] = &[

@@ -39,9 +39,8 @@ pub const PROVIDER: Provider = Provider {
     ],
 };
 
-#[rustfmt::skip]
 pub const CLOUD_CONTROLLER: &[Key] = &[
-    key("image", "", WORD).or("\"ghcr.io/nutanix-cloud-native/cloud-provider-nutanix/controller:v0.5.2\""),
+    key("image", "", WORD),
     key("credentials_secret", "", Kind::OBJECT_NAME),
     key("ignored_addresses", "", Kind::TEXTS),
 ];

@@ -18,6 +18,9 @@ use crate::render::yaml;
 /// Ends the name of its ClusterResourceSet.
 pub const SET: &str = "cloud-controller";
 
+const VSPHERE_IMAGE: &str = "registry.k8s.io/cloud-pv-vsphere/cloud-provider-vsphere";
+const NUTANIX_IMAGE: &str = "ghcr.io/nutanix-cloud-native/cloud-provider-nutanix/controller:v0.5.2";
+
 const READ: &[&str] = &["get", "list", "watch"];
 const RIGHTS: &[Right] = &[
     (
@@ -53,10 +56,12 @@ pub fn usual_secret(cluster: &str, platform: Platform) -> String {
     }
 }
 
-/// vSphere's is released with each minor version of Kubernetes.
-pub fn vsphere_image(minor: u16) -> String {
-    let minor = minor.max(28);
-    format!("registry.k8s.io/cloud-pv-vsphere/cloud-provider-vsphere:v1.{minor}.0")
+pub fn usual_image(platform: Platform, minor: u16) -> String {
+    match platform {
+        // It is released with each minor version of Kubernetes.
+        Platform::Vsphere => format!("{VSPHERE_IMAGE}:v1.{}.0", minor.max(28)),
+        _ => NUTANIX_IMAGE.to_owned(),
+    }
 }
 
 pub(super) fn objects(main: &Scope) -> Vec<Object> {
@@ -75,7 +80,7 @@ pub(super) fn objects(main: &Scope) -> Vec<Object> {
     };
     let name = format!("{platform}-cloud-controller");
     let container = json!({
-        "image": settings.text("image").map_or_else(|| vsphere_image(main.minor()), str::to_owned),
+        "image": settings.text("image").map_or_else(|| usual_image(platform, main.minor()), str::to_owned),
         "args": [format!("--cloud-provider={platform}"), "--cloud-config=/etc/cloud/config"],
         "env": [{"name": "POD_NAMESPACE", "value": "kube-system"}],
         "volumeMounts": [{"name": "config", "mountPath": "/etc/cloud", "readOnly": true}],

@@ -21,6 +21,11 @@ pub const BEFORE_INIT: &str = "[ ! -f /run/kubeadm/kubeadm.yaml ] || sed -i \
     's,path: /etc/kubernetes/admin.conf,path: /etc/kubernetes/super-admin.conf,' \
     /etc/kubernetes/manifests/kube-vip.yaml";
 
+pub fn usual_image() -> String {
+    let usual = Settings::new(KUBE_VIP, serde_json::Map::new());
+    usual.text("image").unwrap_or_default().to_owned()
+}
+
 /// Gives the port that the API server must then listen on, where that is not kubeadm's.
 pub(super) fn add(main: &Scope, start: &mut Bootstrap) -> Option<u16> {
     let settings = feature(main.shared, "kube_vip", KUBE_VIP)?;

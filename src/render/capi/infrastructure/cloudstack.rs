@@ -3,6 +3,7 @@
 use serde_json::{Value, json};
 
 use crate::cluster::Role;
+use crate::provider::Settings;
 use crate::provider::capi::is_uuid;
 use crate::render::capi::Scope;
 use crate::render::capi::bootstrap::Bootstrap;
@@ -29,13 +30,10 @@ pub(super) fn machine(scope: &Scope, image: &str) -> Value {
 pub(super) fn prepare(scope: &Scope, start: &mut Bootstrap) {
     let machine = &scope.managed.machine;
     if let Some(disk) = machine.table("data_disk") {
-        let [device, filesystem, label, path] = ["device", "filesystem", "label", "mount_path"]
-            .map(|key| disk.text(key).unwrap_or_default());
         if scope.pool.role == Role::Etcd {
-            start
-                .before
-                .push(mount_command(device, filesystem, label, path));
+            start.before.push(mount_command(&disk));
         } else {
+            let [device, filesystem, label, path] = parts(&disk);
             let is_numbered = device.ends_with(|c: char| c.is_ascii_digit());
             let partition = format!("{device}{}1", if is_numbered { "p" } else { "" });
             start.disk_setup = json!({
@@ -58,8 +56,13 @@ pub(super) fn prepare(scope: &Scope, start: &mut Bootstrap) {
         .extend(links.map(|(from, to)| link_command(from, to)));
 }
 
+fn parts(disk: &Settings) -> [&str; 4] {
+    ["device", "filesystem", "label", "mount_path"].map(|key| disk.text(key).unwrap_or_default())
+}
+
 /// etcdadm's config has no disk setup. The keys' forms leave nothing here for a shell to read.
-pub fn mount_command(device: &str, filesystem: &str, label: &str, path: &str) -> String {
+pub fn mount_command(disk: &Settings) -> String {
+    let [device, filesystem, label, path] = parts(disk);
     format!(
         "(blkid {device} || mkfs -t {filesystem} -L {label} {device}) && mkdir -p {path} && \
          echo LABEL={label} {path} {filesystem} defaults 0 2 >>/etc/fstab && mount {path}"
