@@ -27,7 +27,7 @@ use agent::Agents;
 use bootstrap::Choice;
 use connection::Connection;
 use known_hosts::KnownHosts;
-pub use places::Places;
+pub use places::{KNOWN_HOSTS, Places};
 use ssh::{Pins, Purpose, Ssh};
 pub use tunnel::Tunnel;
 

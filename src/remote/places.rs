@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use crate::cluster::Cluster;
 use crate::secrets::{self, Access};
 
-const KNOWN_HOSTS: &str = "kbuild.known_hosts";
+pub const KNOWN_HOSTS: &str = "kbuild.known_hosts";
 
 #[derive(Clone, Debug)]
 pub struct Places {

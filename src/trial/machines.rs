@@ -14,6 +14,7 @@ use super::{
     Layout, Machines, Member, STATE, Trial, cgroup, layout, namespace, qemu, remove_tree, save,
 };
 use crate::cluster::{Arch, Cluster};
+use crate::remote::KNOWN_HOSTS;
 
 pub(super) const CONSOLE: &str = "console.log";
 const OWN_USER_DATA: &str = "own-user-data";
@@ -189,8 +190,24 @@ impl Trial {
         let mut machines = self.machines()?;
         self.stop(name)?;
         remove_tree(&self.host_dir(name))?;
+        self.forget_host_key(name)?;
         machines.remove(name);
         self.keep(&machines).map(|()| machines)
+    }
+
+    /// The next machine may get the same name.
+    fn forget_host_key(&self, name: &str) -> Result<()> {
+        let path = self.dir.join(KNOWN_HOSTS);
+        if !path.exists() {
+            return Ok(());
+        }
+        let is_anothers = |line: &&str| {
+            let alias = line.split(' ').next().and_then(|it| it.rsplit_once('.'));
+            alias.is_none_or(|(host, _cluster)| host != name)
+        };
+        let text = fs_err::read_to_string(&path)?;
+        let kept = String::from_iter(text.split_inclusive('\n').filter(is_anothers));
+        Ok(atomic::write(&path, kept.as_bytes(), 0o644)?)
     }
 
     fn keep(&self, machines: &Machines) -> Result<()> {
