@@ -53,12 +53,6 @@ ExecStart=
 ExecStart=true
 ";
 
-const KUBELET_IN_ITS_SLICE: &str = "\
-[Service]
-Slice=kubelet.slice
-ExecStartPre=/usr/local/bin/kubelet-cgroup
-";
-
 #[derive(Serialize)]
 enum Addition {
     Directory,
@@ -145,7 +139,7 @@ fn additions() -> BTreeMap<String, Addition> {
         ),
         (
             format!("{UNITS}/kubelet.service.d/container.conf"),
-            Addition::File(KUBELET_IN_ITS_SLICE, 0o644),
+            Addition::File(include_str!("kubelet.conf"), 0o644),
         ),
         // It waits for containerd before that.
         (

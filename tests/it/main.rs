@@ -20,6 +20,7 @@ mod generated;
 mod images;
 mod import;
 mod init;
+mod kubeadm;
 mod lock;
 mod machine_controller;
 mod machines;

@@ -14,12 +14,12 @@ const SECONDS_TO_START: &str = "300";
 /// These are run once at boot, or not at all if they had nothing to do then.
 const KERNEL_UNITS: [&str; 2] = ["systemd-modules-load.service", "systemd-sysctl.service"];
 
-/// kubeadm may need the config, so it waits for that. The Docker provider writes the agent's files
-/// only after the boot, when its unit has been passed over.
+/// kubeadm may need the config, so it waits for that. The agent's unit may have started under an
+/// earlier host name, or not at all: the Docker provider writes its files only after the boot.
 pub fn to_pull() -> Vec<String> {
     vec![
         "until kbuild-agent pull --once; do sleep 5; done".to_owned(),
-        must(&["systemctl", "start", "kbuild-pull.service"]),
+        must(&["systemctl", "restart", "kbuild-pull.service"]),
     ]
 }
 
