@@ -21,7 +21,7 @@ const CREDENTIALS: [&str; 8] = [
     "credential",
 ];
 /// Parts of the paths of fields that hold files and scripts.
-const FREE_TEXT: [&str; 4] = [".content", "Commands", "CloudConfig", "data"];
+const FREE_TEXT: [&str; 4] = [".content", "Commands", "CloudConfig", "templateOverride"];
 
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct Field {
@@ -203,10 +203,7 @@ impl Field {
         let is_secret = (kind == "Secret" && !self.is_under("metadata"))
             || self.path.contains("last-applied-configuration")
             || CREDENTIALS.iter().any(|word| name.contains(word));
-        let is_free = FREE_TEXT.iter().any(|part| {
-            let path = self.path.replace("metadata", "");
-            path.contains(part)
-        });
+        let is_free = self.is_under("data") || FREE_TEXT.iter().any(|it| self.path.contains(it));
         for (value, is_foreign) in [(&mut self.old, is_foreign), (&mut self.new, false)] {
             let text = value.to_string();
             let has_login = text.split("://").skip(1).any(|rest| {

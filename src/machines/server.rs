@@ -2,8 +2,11 @@
 
 use std::collections::BTreeMap;
 use std::sync::{Mutex, PoisonError};
+use std::thread::sleep;
+use std::time::Duration;
 
 use anyhow::{Result, anyhow};
+use kbuild_agent::kubernetes::Call;
 use serde_json::Value;
 
 use super::client::Client;
@@ -15,6 +18,21 @@ pub struct Server<'a> {
     pub name: String,
     /// By API version.
     known: Mutex<BTreeMap<String, Vec<Resource>>>,
+}
+
+/// Asks again while the server says that it is busy, as it does on the first request for a kind.
+struct Patient<T>(T);
+
+impl<T: Transport> Transport for Patient<T> {
+    fn send(&self, call: &Call) -> Result<(u16, String)> {
+        let mut answer = self.0.send(call)?;
+        let mut pauses = (0..10).map(|n| Duration::from_millis(20 << n));
+        while let (429, Some(pause)) = (answer.0, pauses.next()) {
+            sleep(pause);
+            answer = self.0.send(call)?;
+        }
+        Ok(answer)
+    }
 }
 
 /// A kind, at a version that the server serves.
@@ -94,7 +112,7 @@ impl From<Client> for Server<'_> {
 impl<'a> Server<'a> {
     pub fn new(transport: impl Transport + 'a, name: String) -> Self {
         Self {
-            transport: Box::new(transport),
+            transport: Box::new(Patient(transport)),
             name,
             known: Mutex::default(),
         }

@@ -104,25 +104,32 @@ fn nothing_is_reached_offline_or_from_a_trial() {
     }
 }
 
-#[test]
-#[ignore = "needs tests/run"]
-fn kbuilds_own_control_plane_is_reached_over_ssh() {
-    let address = sshd::unused_address();
-    let spec = MC_SPEC.replace("NAMESPACE", "default").replace("[machines]", &format!(
-        "endpoint = \"https://{address}:6443\"\n[images.node]\nrecipes = [\"kubernetes\"]\n[pools.control]\n\
-         role = \"control-plane\"\nimage = \"node\"\nhosts.cp-1 = \"{address}\"\n[machines]"
-    ));
-    let project = Project::new(&spec);
+pub fn kbuilds_own_control_plane_is_reached_over_ssh(api: &ApiServer) {
+    let site = Site::new(api, "own", MC_SPEC);
+    let (project, port) = (&site.project, sshd::PORT);
+    let host = sshd::Sshd::start(&sshd::keygen(&project.path("id")));
+    let files = api.server.control_plane().root.join("etc/kubernetes");
+    run(project
+        .command("cp")
+        .arg("-r")
+        .arg(files)
+        .arg(host.path("/etc")))
+    .ok();
+    let own = format!(
+        "endpoint = \"https://{0}:6443\"\n[ssh]\nidentity = \"id\"\nport = {port}\n\
+         [images.node]\nrecipes = [\"kubernetes\"]\n[pools.control]\n\
+         role = \"control-plane\"\nimage = \"node\"\nhosts.cp-1 = \"{0}\"\n[machines]",
+        host.address
+    );
+    project.edit("[machines]", &own);
     project.write("../home/.kube/config", config("home", "{}"));
-    let unreached = project.kbuild(&["machines", "apply"]).exits(1);
-    unreached.says(&[
-        "Server: the control plane of demo, over ssh",
-        "no API server answers; cp-1",
-    ]);
-    project
-        .kbuild(&["machines", "apply", "--context=home"])
+    let applied = project.kbuild(&["machines", "apply"]).ok();
+    applied.says(&["Server: the control plane of demo, over ssh"]);
+    assert_eq!(site.names("MachineDeployment"), ["batch", "web"]);
+    let named = project.kbuild(&["machines", "apply", "--context=home"]);
+    named
         .exits(1)
-        .says(&["127.0.0.1:1/home"]);
+        .says(&["cannot reach https://127.0.0.1:1/home"]);
 }
 
 /// Leads every CONNECT to the API server.

@@ -61,6 +61,7 @@ mod full {
             remove::a_worker_is_detached_and_deleted,
             remove::etcd_keeps_its_quorum,
             kubeconfig::every_way_to_log_in_works,
+            kubeconfig::kbuilds_own_control_plane_is_reached_over_ssh,
         ]);
     }
 
