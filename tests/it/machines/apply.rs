@@ -273,7 +273,8 @@ pub fn etcd_keeps_its_endpoints_and_gets_its_extension(api: &ApiServer) {
     let etcd = "[pools.store]\nrole = \"etcd\"\ncount = 3\ndocker.image = \"example.com/etcd:1\"";
     let site = Site::new(api, "etcd", &format!("{CAPI_SPEC}{etcd}"));
     let extension = || site.get("Cluster", "demo")["spec"]["managedExternalEtcdRef"].take();
-    let warnings = || site.run("machines apply --json --force").ok().json()["warnings"].take();
+    let warnings =
+        || site.run("machines apply --json --force --yes").ok().json()["warnings"].take();
     assert_eq!(warnings().as_array().unwrap().len(), 1);
     assert_eq!(extension(), Value::Null);
 
