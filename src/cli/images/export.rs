@@ -47,7 +47,7 @@ fn converted(
     if !built.value.lacks.is_empty() {
         graph.progress().warn(&format!(
             "image/{name} lacks {}, which Cluster API's Docker provider runs in a node; the recipe \
-             \"kubeadm\" brings them, and crictl once `kbuild lock --update crictl` has found it",
+             \"kubeadm\" brings all but crictl, which `kbuild lock --update crictl` adds to it",
             Vec::from_iter(built.value.lacks).join(", "),
         ));
     }
