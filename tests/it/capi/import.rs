@@ -169,3 +169,58 @@ fn what_kbuild_cannot_take_over_is_named() {
         assert!(errors.concat().contains(cause), "{errors:#?}");
     }
 }
+
+mod full {
+    use serde_json::{Value, json};
+
+    use super::{FOREIGN, imported, printed, rendered};
+    use crate::api_server::ApiServer;
+    use crate::support::Project;
+
+    #[test]
+    #[ignore = "needs tests/run"]
+    fn a_running_cluster_is_taken_over_and_not_doubled() {
+        let Some(api) = ApiServer::start() else {
+            return;
+        };
+        for object in printed(rendered(&imported(FOREIGN))) {
+            // As another tool would have made it: its own names for templates, and no label of kbuild's.
+            let text = object.to_string().replace("old-control-plane-", "theirs-");
+            let mut object: Value = serde_json::from_str(&text).unwrap();
+            object["metadata"]["labels"] = json!({});
+            api.validate(&object).unwrap();
+            api.apply(&object);
+        }
+        let groups = || {
+            let lists = [
+                "cluster.x-k8s.io/v1beta2/clusters",
+                "cluster.x-k8s.io/v1beta2/machinedeployments",
+                "cluster.x-k8s.io/v1beta2/machinehealthchecks",
+                "controlplane.cluster.x-k8s.io/v1beta2/kubeadmcontrolplanes",
+                "infrastructure.cluster.x-k8s.io/v1beta2/vsphereclusters",
+            ];
+            lists.map(|list| {
+                let items = api.server.get(&format!("/apis/{list}")).unwrap()["items"].take();
+                assert_eq!(items.as_array().unwrap().len(), 1, "{list}");
+                items[0]["metadata"].clone()
+            })
+        };
+        let before = groups();
+
+        let project = Project::empty();
+        let spec = api.kbuild(&project, &["import", "--live", "--strict"]).ok();
+        project.write("kbuild.toml", spec.text());
+        let apply = || {
+            drop(
+                api.kbuild(&project, &["machines", "apply", "--force", "--yes"])
+                    .ok(),
+            )
+        };
+        apply();
+        for (old, new) in before.iter().zip(groups()) {
+            assert_eq!(new["uid"], old["uid"]);
+            assert_eq!(new["labels"]["kbuild/cluster"], "old");
+        }
+        assert_eq!(api.writes_during(apply), [""; 0]);
+    }
+}
