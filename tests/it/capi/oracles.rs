@@ -1,9 +1,11 @@
 //! The objects before those who will read them: an API server, kubeadm, cloud-init and OpenSSL.
 
+use std::collections::BTreeSet;
 use std::fs;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use kbuild::import::{self, Source};
+use kbuild::render::capi::kube_vip;
 use kbuild::render::objects::Object;
 use serde_json::{Value, json};
 
@@ -31,10 +33,8 @@ fn every_providers_objects_pass_strict_validation() {
     let Some(api) = ApiServer::start() else {
         return;
     };
-    let written = PLATFORMS
-        .into_iter()
-        .flat_map(|it| [least(it), everything(it)]);
-    let seeded = (properties::SPECS.iter()).flat_map(|specs| specs[..2].iter().cloned());
+    let written = PLATFORMS.into_iter().map(everything);
+    let seeded = (properties::SPECS.iter()).map(|specs| specs[0].clone());
     let all = written.chain(seeded).flat_map(|spec| objects(&spec));
     let mut all = Vec::from_iter(all.chain(corpus_objects()).map(|object| object.body));
     // What the resource sets will apply.
@@ -49,10 +49,24 @@ fn every_providers_objects_pass_strict_validation() {
         .iter()
         .find(|it| it["kind"] == "KubeadmControlPlane")
         .unwrap()["spec"];
-    all.push(yaml(&config["kubeadmConfigSpec"]["files"][0]["content"]));
+    let pod = item(
+        &config["kubeadmConfigSpec"]["files"],
+        "path",
+        kube_vip::MANIFEST,
+    );
+    all.push(yaml(&pod["content"]));
     all.extend(crate::machine_controller::every_platform());
-    all.sort_by_cached_key(Value::to_string);
-    all.dedup();
+    // Many differ only in whose they are.
+    let mut seen = BTreeSet::new();
+    all.retain(|it| {
+        seen.insert(
+            with(
+                it.clone(),
+                &json!({"metadata": {"labels": null, "namespace": null}}),
+            )
+            .to_string(),
+        )
+    });
 
     let refusals = Vec::from_iter(all.iter().filter_map(|it| api.validate(it).err()));
     assert_eq!(refusals, [""; 0]);

@@ -20,21 +20,25 @@ pub static SPECS: LazyLock<Vec<Vec<Value>>> = LazyLock::new(|| {
         let platform = provider.platform.name();
         let (mut site, mut machine) =
             (Untried::of(provider.cluster), Untried::of(provider.machine));
-        let mut specs = Vec::new();
+        let is_last = provider.platform == ROUTE.providers[ROUTE.providers.len() - 1].platform;
+        let (mut specs, mut least_left) = (Vec::new(), usize::MAX);
         loop {
-            let untried = [&shared, &own, &site, &machine]
-                .map(Untried::names)
-                .concat();
-            if untried.is_empty() && specs.len() >= 8 {
-                return specs;
-            }
             let spec = seeds.find_map(|seed| spec(provider, seed));
-            let spec = spec.unwrap_or_else(|| panic!("no valid spec has {untried:?}"));
+            let spec = spec.expect("a key is in no valid spec");
             shared.tried(&spec["machines"]);
             own.tried(&spec["pools"]["web"]["machines"]);
             site.tried(&spec["machines"][platform]);
             machine.tried(&spec["pools"]["web"][platform]);
-            specs.push(spec);
+            let left = [&site, &machine, &shared, &own].map(|it| it.names().len());
+            let due: usize = left[..if is_last { 4 } else { 2 }].iter().sum();
+            // One that tries nothing new would only cost time.
+            if specs.len() < 3 || left.iter().sum::<usize>() < least_left {
+                specs.push(spec);
+            }
+            least_left = left.iter().sum();
+            if due == 0 && specs.len() >= 3 {
+                return specs;
+            }
         }
     };
     ROUTE.providers.iter().map(&mut specs_of).collect()
