@@ -1,5 +1,7 @@
 //! Tells credentials by their look, for the fields that no importer knows to hold one.
 
+use base64::prelude::{BASE64_STANDARD, Engine};
+
 use crate::cluster::holds_private_key;
 
 const NAME_ENDS: [&str; 11] = [
@@ -16,29 +18,41 @@ const NAME_ENDS: [&str; 11] = [
     "signature",
 ];
 
+/// These name a credential only where its value is long: `sig: node` is a label.
+const SHORT_NAMES: [&str; 2] = ["auth", "sig"];
+
 fn is_secret_name(name: &str) -> bool {
     let name = name.to_lowercase().replace(['-', '_'], "");
     let is_sudo_rule = name == "nopasswd";
-    ["auth", "sig"].contains(&&*name)
+    SHORT_NAMES.contains(&&*name)
         || !is_sudo_rule && NAME_ENDS.iter().any(|end| name.ends_with(end))
 }
 
 /// Whether `name` is a credential's, and `value` is more than a switch or a pointer to one.
 pub fn is_credential(name: &str, value: &str) -> bool {
     let value = value.trim_start_matches([' ', '\t', '"', '\'']);
+    let value = &value[..value.floor_char_boundary(64)];
     let word = value
         .split([' ', '"', '\'', ','])
         .next()
         .unwrap_or_default();
-    let points = ["$", "{", "/etc/", "/var/", "/run/"];
+    let is_variable = word.starts_with('$') && !word.contains(char::is_lowercase);
+    let points = ["${", "$(", "{{", "/etc/", "/var/", "/run/"];
     is_secret_name(name)
-        && !["", "true", "false", "yes", "no", "null"].contains(&word)
+        && (word.len() >= 12 || !SHORT_NAMES.contains(&name))
+        && !["", "{", "{}", "true", "false", "yes", "no", "null"].contains(&word)
+        && !is_variable
         && !points.iter().any(|start| word.starts_with(start))
 }
 
-/// Whether a script or a config file has one somewhere.
+/// Whether a script or a config file has one somewhere, also under one coat of base64.
 pub fn is_in(text: &str) -> bool {
-    holds_private_key(text) || without_logins(text) != text || text.lines().any(assigns_one)
+    let has_one = |text: &str| {
+        holds_private_key(text) || without_logins(text) != text || text.lines().any(assigns_one)
+    };
+    let decoded = BASE64_STANDARD.decode(text.replace('\n', "")).ok();
+    let decoded = decoded.and_then(|bytes| String::from_utf8(bytes).ok());
+    has_one(text) || decoded.as_deref().is_some_and(has_one)
 }
 
 /// As `password = "x"`, `"token": "x"` or `--password x`.
@@ -104,4 +118,29 @@ fn bare_proxy(word: &str) -> &str {
         Some((login, host)) if login.contains(':') && has_port(host) => host,
         _ => word,
     }
+}
+
+#[test]
+fn credentials_are_told_from_their_look_alikes() {
+    let secret = [
+        "login --password hunter2",
+        "export API_TOKEN=hunter2",
+        "{\"clientSecret\": \"$ecret\"}",
+        "auth = \"dXNlcjpodW50ZXIy\"",
+        "curl https://me:hunter2@host/a",
+        "https://host/a?sv=1&sig=0123456789abcdef",
+        "cGFzc3dvcmQ6IGh1bnRlcjI=",
+    ];
+    let harmless = [
+        "ALL=(ALL) NOPASSWD:ALL",
+        "login --password \"$PASSWORD\" --token=$(cat /etc/token)",
+        "automountServiceAccountToken: false\nsecret:\n  secretName: a",
+        "sig=node",
+        "registry:5000/node:1@sha256:0123abcd",
+        "oidc:bob@example.com",
+        "ssh://git@host/a.git",
+        "https://[::1]:6443/a@b",
+    ];
+    assert_eq!(secret.map(is_in), [true; 7]);
+    assert_eq!(harmless.map(is_in), [false; 8]);
 }

@@ -156,8 +156,12 @@ fn user_list(config: &Config, machine: &Node) -> Vec<(String, Vec<String>)> {
         _ => "ec2-user",
     };
     let user = |item: &Node| {
-        let keys = item.get("sshAuthorizedKeys").texts();
-        let keys: Vec<_> = keys.iter().map(|key| key.trim().to_owned()).collect();
+        let keys: Vec<_> = item
+            .get("sshAuthorizedKeys")
+            .list()
+            .iter()
+            .filter_map(ssh_key)
+            .collect();
         let name = item.get("name").text().unwrap_or_else(|| usual.to_owned());
         if keys.is_empty() {
             let remedy = "add the key that EKS Anywhere made to `ssh.authorized_keys`";
@@ -178,4 +182,13 @@ fn user_list(config: &Config, machine: &Node) -> Vec<(String, Vec<String>)> {
             .remark(cause, "take out any that should not log in");
     }
     users
+}
+
+fn ssh_key(node: &Node) -> Option<String> {
+    let text = node.text()?;
+    let key = text.trim().parse::<SshKey>().inspect_err(|_| {
+        let remedy = "put the line of a `.pub` file in its place";
+        node.remark("this is no ssh public key, so it lets nobody in", remedy);
+    });
+    Some(key.map_or(text, |key| key.to_string()))
 }

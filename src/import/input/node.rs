@@ -1,5 +1,6 @@
 //! A place in the input: how to get there, and what can be said about it.
 
+use std::cell::OnceCell;
 use std::rc::Rc;
 
 use super::yaml::{self, Body, Item, Usage};
@@ -17,6 +18,8 @@ struct Place {
     parent: Option<Node>,
     key: String,
     file: Rc<File>,
+    /// A document's `KIND/NAME`, kept for its many notes.
+    title: OnceCell<String>,
 }
 
 struct File {
@@ -49,6 +52,7 @@ impl Node {
             parent,
             key: key.to_owned(),
             file,
+            title: OnceCell::new(),
         }))
     }
 
@@ -296,7 +300,8 @@ impl Node {
             .find_map(Self::item)
             .filter(|_| file.has_lines);
         let document = self.lineage().last().unwrap_or(self);
-        let object = format!("{}/{}", document.kind(), document.name());
+        let title = || format!("{}/{}", document.kind(), document.name());
+        let object = document.0.title.get_or_init(title);
         let line = item.map_or(0, |item| item.line);
         file.notes.add(Note {
             object: shortened(object.trim_matches('/')).to_owned(),

@@ -162,8 +162,10 @@ impl<'t> Reader<'t> {
             "this is a template, so fill it in first"
         } else if text.trim_start_matches(' ').starts_with('\t') {
             "indent with spaces, not tabs"
-        } else if text.contains(['“', '”', '\u{a0}', '\u{200b}']) {
-            "retype the line: it holds curly quotes or an invisible character"
+        } else if starts(&["//", "/*"]) {
+            "remove the comment, which neither JSON nor YAML takes"
+        } else if self.text.contains(['“', '”', '\u{a0}', '\u{200b}']) {
+            "look here and just above for curly quotes, a no-break space or an invisible character"
         } else {
             "check the indentation, quotes and brackets here and just above"
         };

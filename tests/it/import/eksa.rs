@@ -189,6 +189,16 @@ fn a_pool_on_the_bundles_own_image_gets_one_of_kbuilds() {
 }
 
 #[test]
+fn a_mangled_ssh_key_is_pointed_out() {
+    let outcome = imported(edited(VSPHERE, "ssh-ed25519 ", "ssh-ed25519 x"));
+    let place = "in.yaml:51: VSphereMachineConfig/small spec.users[0].sshAuthorizedKeys[0]";
+    assert_holds(
+        &notes(&outcome, Severity::Remark),
+        &[&format!("{place}: this is no ssh public key")],
+    );
+}
+
+#[test]
 fn groups_keep_the_names_of_their_objects() {
     let names = |config: String| {
         let groups = objects(&imported(config))

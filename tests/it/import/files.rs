@@ -144,6 +144,10 @@ fn a_fault_is_named_with_its_line() {
             edit("{tier: web}", "&a [*a]"),
             ":23: this alias is inside its own anchor",
         ),
+        (
+            edit("kind: Cluster", "kind:\u{a0}Cluster"),
+            "a no-break space",
+        ),
         ("just words".to_owned(), ":1: this is plain text"),
         (bomb, "the aliases stand for more than 4 MiB"),
         (
