@@ -128,8 +128,9 @@ fn a_running_clusters_objects_are_imported_and_no_secret_is_read() {
     let named = import(&["--context", &context, "-n", "default"]).ok();
     assert_holds(&named.text(), &[&format!("context = {context:?}")]);
     kubeconfig["users"][0]["user"] = json!({"token": GUEST_TOKEN});
-    project.write("guest", kubeconfig.to_string());
-    import(&["--kubeconfig", "guest"])
+    let guest = server.server.path("guest");
+    std::fs::write(&guest, kubeconfig.to_string()).unwrap();
+    import(&["--kubeconfig", guest.to_str().unwrap()])
         .exits(1)
         .says(&["cannot list", "forbidden"]);
 }

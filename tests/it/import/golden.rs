@@ -6,12 +6,12 @@ use std::fs;
 use kbuild::import::Severity;
 use serde_json::{Value, json};
 
-use super::{assert_holds, documents, imported, notes, objects};
+use super::{documents, imported, notes, objects};
 use crate::api_server::corpus;
 
 /// Where kbuild renders another value, and why. `*` stands between the parts that a path must hold.
 #[rustfmt::skip]
-const DIFFERENT: &[(&str, &str)] = &[
+const DIFFERENT: Excuses = &[
     ("spec.version", "the patch version is the bundle's, and not in the config"),
     ("kube-vip.image", "the bundle's too"),
     ("nutanix*kubeconfig.hostPath.type", "kube-vip must not make an empty admin.conf"),
@@ -21,12 +21,11 @@ const DIFFERENT: &[(&str, &str)] = &[
 
 /// What only the golden output has, and why.
 #[rustfmt::skip]
-const UNSAID: &[(&str, &str)] = &[
+const UNSAID: Excuses = &[
     // The bundle chooses these.
     (".imageRepository", "EKS Distro's"),
     (".imageTag", "EKS Distro's"),
     (".customImage", "EKS Distro's"),
-    ("TinkerbellCluster*imageLookup", "EKS Distro's"),
     ("cloudInitConfig", "EKS Distro's"),
     // EKS Anywhere's own choices, which no config shows.
     ("audit-", "its audit policy"),
@@ -34,38 +33,58 @@ const UNSAID: &[(&str, &str)] = &[
     ("cipherSuites", "its hardening"),
     ("Args.profiling", "its hardening"),
     ("Commands.", "its scripts"),
-    ("kube-vip.yaml.content", "options that are off or usual"),
-    ("annotations.*cloudstack.anywhere", "for its own reverse mapping"),
     ("tinkerbell*labels.pool", "its own label"),
     ("tinkerbell*nodeDeletionTimeoutSeconds", "its own pace"),
     ("tinkerbell*DirAvailable", "kubeadm's bootstrap provider passes over that check"),
     ("tinkerbell-aws-iam*feature-gates", "for Kubernetes 1.21 alone"),
     ("nutanix*certSANs", "loopback names, and the endpoint, which kubeadm adds"),
-    ("nutanix*eviction-hard", "meant for Docker"),
-    ("nutanix*providerID", "the controller sets it"),
     ("enable-hostpath-provisioner", "meant for tests"),
     ("docker*cgroup-driver", "it depends on the image"),
-    ("extraOpts", "they only put off work in mkfs"),
-    ("Secret/", "credentials are never rendered"),
-    ("ConfigMap/", "add-ons are packed another way"),
-    ("ClusterResourceSet/", "add-ons are packed another way"),
     // The same, said another way or not at all.
     ("criSocket", "kubeadm's default"),
     ("Args.anonymous-auth", "kubeadm's default"),
     ("Args.read-only-port", "kubeadm's default"),
     ("taints.node-role.kubernetes.io/control-plane", "kubeadm's default"),
-    (".format", "Cluster API's default"),
     ("KubeadmControlPlane*rollout.strategy", "Cluster API's default"),
     ("config_append.toml", "mirrors are in hosts.toml"),
-    ("registryMirror.endpoint", "mirrors are in hosts.toml"),
     ("extraArgs.cloud-provider", "gone from the API server, and of no effect with no cloud controller"),
-    ("useExperimentalRetryJoin", "gone in v1beta2"),
-    ("managedExternalEtcdRef", "only EKS Anywhere's build has it, so it is an extension"),
 ];
 
 /// Three cases have it as their endpoint. That is their fault, so they are compared with another.
 const NO_ADDRESS: &str = "0.0.0.0";
 
+/// The same two, where the golden output itself was imported.
+#[rustfmt::skip]
+const OBJECTS_DIFFERENT: Excuses = &[
+    ("nutanix*kube-vip.image", "the golden output has none"),
+    ("nutanix*kubeconfig.hostPath.type", "kube-vip must not make an empty admin.conf"),
+];
+
+#[rustfmt::skip]
+const OBJECTS_UNSAID: Excuses = &[
+    ("cloudstack*preEtcdadmCommands*sfdisk", "kbuild writes its own command for the data disk"),
+    ("tinkerbell*metadata.labels.pool", "a group's own labels are kbuild's"),
+];
+
+/// What kbuild renders from neither.
+#[rustfmt::skip]
+const NEVER_SAID: Excuses = &[
+    ("TinkerbellCluster*imageLookup", "EKS Distro's"),
+    ("kube-vip.yaml.content", "options that are off or usual"),
+    ("annotations.*cloudstack.anywhere", "for its own reverse mapping"),
+    ("nutanix*eviction-hard", "meant for Docker"),
+    ("nutanix*providerID", "the controller sets it"),
+    ("extraOpts", "they only put off work in mkfs"),
+    ("Secret/", "credentials are never rendered"),
+    ("ConfigMap/", "add-ons are packed another way"),
+    ("ClusterResourceSet/", "add-ons are packed another way"),
+    (".format", "Cluster API's default"),
+    ("registryMirror.endpoint", "mirrors are in hosts.toml"),
+    ("useExperimentalRetryJoin", "gone in v1beta2"),
+    ("managedExternalEtcdRef", "only EKS Anywhere's build has it, so it is an extension"),
+];
+
+type Excuses = &'static [(&'static str, &'static str)];
 type Leaves = BTreeMap<String, Value>;
 
 /// Moves what v1beta2 keeps elsewhere. Maps of arguments are dealt with in [`flatten`].
@@ -158,6 +177,8 @@ fn is_zero(value: &Value) -> bool {
 
 #[derive(Default)]
 struct Tally {
+    different: Excuses,
+    unsaid: Vec<(&'static str, &'static str)>,
     agreed: usize,
     faults: Vec<String>,
     excuses_used: BTreeSet<&'static str>,
@@ -173,17 +194,18 @@ impl Tally {
                     continue;
                 }
                 _ if is_zero(wanted) && got.is_none_or(is_zero) => continue,
-                Some(_) => DIFFERENT,
-                None => UNSAID,
+                Some(_) => self.different,
+                None => &self.unsaid,
             };
             match excuses
                 .iter()
                 .find(|(parts, _)| parts.split('*').all(|part| place.contains(part)))
             {
                 Some((parts, _)) => drop(self.excuses_used.insert(parts)),
-                None => self
-                    .faults
-                    .push(format!("{place} is {wanted}, and ours {got:?}")),
+                None => self.faults.push(format!(
+                    "{} is {wanted}, and ours {got:?}",
+                    place.replace('\n', " ")
+                )),
             }
         }
     }
@@ -202,7 +224,8 @@ fn cases() -> Vec<(String, String, String)> {
         let golden = golden
             .collect::<Vec<_>>()
             .join("\n---\n")
-            .replace("<no value>", "unnamed");
+            .replace("<no value>", "unnamed")
+            .replace("<placeholder>", "unnamed");
         (
             folder.file_name().into_string().unwrap(),
             read("cluster.yaml").unwrap(),
@@ -219,35 +242,54 @@ fn golden_leaves(text: &str) -> Leaves {
     leaves(&golden)
 }
 
-#[test]
-fn configs_render_as_eks_anywhere_renders_them() {
-    let (cases, mut tally) = (cases(), Tally::default());
-    if cases.is_empty() {
-        return;
-    }
-    for (name, config, golden) in &cases {
+/// `input` picks the config or the golden output. Gives how many fields agree.
+fn compare_all(
+    input: fn([String; 2]) -> String,
+    different: Excuses,
+    unsaid: Excuses,
+) -> Option<usize> {
+    corpus()?;
+    let mut tally = Tally {
+        different,
+        unsaid: [unsaid, NEVER_SAID].concat(),
+        ..Tally::default()
+    };
+    for (name, config, golden) in cases() {
         if config.contains(NO_ADDRESS) {
-            assert_holds(
-                &notes(&imported(&**config), Severity::Error),
-                &["endpoint.host: no machine can reach"],
+            let errors = notes(
+                &imported(input([config.clone(), golden.clone()])),
+                Severity::Error,
             );
+            assert!(errors.contains("ndpoint"), "{name}: {errors}");
         }
         let [config, golden] = [config, golden].map(|text| text.replace(NO_ADDRESS, "192.0.2.1"));
-        let before = tally.agreed;
+        let (before, wanted) = (tally.agreed, golden_leaves(&golden));
         tally.compare(
-            name,
-            &golden_leaves(&golden),
-            &leaves(&objects(&imported(config))),
+            &name,
+            &wanted,
+            &leaves(&objects(&imported(input([config, golden])))),
         );
-        eprintln!("{name}: {} fields agree", tally.agreed - before);
         assert!(tally.agreed - before >= 25, "{name}");
     }
+    eprintln!("{} fields agree", tally.agreed);
     assert!(tally.faults.is_empty(), "{}", tally.faults.join("\n"));
-    assert!(tally.agreed >= 1500, "{}", tally.agreed);
-    for (parts, _) in DIFFERENT.iter().chain(UNSAID) {
+    for (parts, _) in different.iter().chain(&tally.unsaid) {
         assert!(
             tally.excuses_used.contains(parts),
             "{parts} excuses nothing"
         );
     }
+    Some(tally.agreed)
+}
+
+#[test]
+fn configs_render_as_eks_anywhere_renders_them() {
+    let agreed = compare_all(|[config, _]| config, DIFFERENT, UNSAID);
+    assert!(agreed.is_none_or(|count| count >= 1600), "{agreed:?}");
+}
+
+#[test]
+fn its_objects_render_as_they_were() {
+    let agreed = compare_all(|[_, golden]| golden, OBJECTS_DIFFERENT, OBJECTS_UNSAID);
+    assert!(agreed.is_none_or(|count| count >= 4000), "{agreed:?}");
 }
