@@ -323,20 +323,19 @@ pub fn a_secret_is_compared_and_never_shown(api: &ApiServer) {
     site.apply("");
     site.assert_settled();
     set("barley");
-    let values = || site.get("Secret", &site.names("Secret")[0])["data"].to_string();
-    assert!(values().contains("c2VzYW1l"));
-    for words in ["machines apply --dry-run -v", "machines apply --json"] {
-        let ran = site.run(words).ok();
-        let all = ran.text() + &ran.stderr;
-        assert_holds(&all, &["update", "data"]);
-        assert!(
-            ["sesame", "barley", "c2VzYW1l", "YmFybGV5"]
-                .iter()
-                .all(|it| !all.contains(it)),
-            "{all}"
-        );
+    let value = || {
+        let data = site.get("Secret", &site.names("Secret")[0])["data"].take();
+        let value = data.as_object().unwrap().values().next().unwrap();
+        value.as_str().unwrap().to_owned()
+    };
+    let old = value();
+    let runs = ["machines apply --dry-run -v", "machines apply --json"].map(|it| site.run(it).ok());
+    let new = value();
+    assert_ne!(old, new);
+    for all in runs.map(|ran| ran.text() + &ran.stderr) {
+        assert_holds(&all, &["update", "data."]);
+        assert!(["sesame", "barley", &old, &new].iter().all(|it| !all.contains(it)), "{all}");
     }
-    assert!(values().contains("YmFybGV5"));
 
     std::fs::remove_file(site.project.outside("key.txt")).unwrap();
     site.changes_nothing("plan --exit-code").ok();
