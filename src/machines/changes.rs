@@ -202,6 +202,8 @@ impl Change {
         };
         if live.label(CLUSTER_LABEL).is_none() {
             change.note = Some("it becomes this cluster's".into());
+        } else if then.is_empty() {
+            change.note = Some("kbuild has not applied it before".into());
         }
         change
     }

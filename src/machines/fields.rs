@@ -9,6 +9,8 @@ use serde_json::Value;
 use super::server::items;
 
 const LONGEST_VALUE: usize = 160;
+/// The keys by which a list's items may be told apart.
+const NAMES: [&str; 3] = ["name", "path", "key"];
 /// Parts of the names of fields in which other tools keep credentials.
 const CREDENTIALS: [&str; 8] = [
     "passw",
@@ -98,7 +100,15 @@ fn differ(path: &str, old: &Value, new: &Value, found: &mut Vec<Field>) {
         }
     } else if is_nested(old) || is_nested(new) {
         for (name, old, new) in pair_up(items(old), items(new)) {
-            differ(&format!("{path}[{name}]"), old, new, found);
+            let (path, mut inner) = (format!("{path}[{name}]"), Vec::new());
+            differ(&path, old, new, &mut inner);
+            // The path already says it.
+            let is_name = |it: &Field| {
+                let is_key = NAMES.iter().any(|key| it.path == below(&path, key));
+                is_key && (it.old == name || it.new == name)
+            };
+            let has_more = !inner.iter().all(is_name);
+            found.extend(inner.into_iter().filter(|it| !(has_more && is_name(it))));
         }
     } else {
         add(old, new);
@@ -130,7 +140,7 @@ fn pair_up<'a>(old: &'a [Value], new: &'a [Value]) -> Vec<(String, &'a Value, &'
     };
     let at = |list: &'a [Value], index: usize| list.get(index).unwrap_or_default();
     let by_place = (0..old.len().max(new.len())).map(|n| (n.to_string(), at(old, n), at(new, n)));
-    (["name", "path", "key"].into_iter().find_map(by_name)).unwrap_or_else(|| by_place.collect())
+    (NAMES.into_iter().find_map(by_name)).unwrap_or_else(|| by_place.collect())
 }
 
 /// What applying `wanted` would change in `live`, as far as can be told without the server.

@@ -2,6 +2,7 @@
 
 mod config;
 mod plugin;
+mod tls;
 
 use std::env;
 use std::io::Read;
@@ -15,7 +16,7 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use kbuild_agent::kubernetes::Call;
 use reqwest::blocking::{Client as Http, RequestBuilder};
 use reqwest::header::{ACCEPT, CONTENT_TYPE, HOST};
-use reqwest::{Certificate, Identity, Proxy, Url};
+use reqwest::{Identity, Proxy, Url};
 use serde_json::{Value, json};
 use time::OffsetDateTime;
 
@@ -203,21 +204,17 @@ impl Client {
             .redirect(reqwest::redirect::Policy::none())
             .connect_timeout(CONNECT_TIME)
             .timeout(REQUEST_TIME);
+        let is_unchecked = cluster.insecure_skip_tls_verify == Some(true);
+        let whose = || format!("context {} in {file}", self.chosen.name);
         if let Some(pem) = &self.authority {
-            let all = Certificate::from_pem_bundle(pem).unwrap_or_default();
-            ensure!(
-                !all.is_empty(),
-                "{file}: `certificate-authority` holds no PEM certificate"
-            );
-            builder = builder.tls_certs_only(all);
-        } else if cluster.insecure_skip_tls_verify == Some(true) {
-            builder = builder.tls_danger_accept_invalid_certs(true);
-        }
-        if let Some(pem) = identity {
-            builder = builder.identity(Identity::from_pem(pem).map_err(|_| {
-                let file = self.chosen.user.file.display();
-                anyhow!("{file}: the user needs both a certificate and its key, as PEM")
-            })?);
+            builder =
+                builder.tls_backend_preconfigured(tls::config(pem, identity).with_context(whose)?);
+        } else {
+            builder = builder.tls_danger_accept_invalid_certs(is_unchecked);
+            if let Some(pem) = identity {
+                let identity = Identity::from_pem(pem).ok().context(tls::NO_IDENTITY);
+                builder = builder.identity(identity.with_context(whose)?);
+            }
         }
         let host = self.url.host_str().unwrap_or_default();
         let address = host.trim_matches(['[', ']']).parse::<IpAddr>();

@@ -334,7 +334,12 @@ pub fn a_secret_is_compared_and_never_shown(api: &ApiServer) {
     assert_ne!(old, new);
     for all in runs.map(|ran| ran.text() + &ran.stderr) {
         assert_holds(&all, &["update", "data."]);
-        assert!(["sesame", "barley", &old, &new].iter().all(|it| !all.contains(it)), "{all}");
+        assert!(
+            ["sesame", "barley", &old, &new]
+                .iter()
+                .all(|it| !all.contains(it)),
+            "{all}"
+        );
     }
 
     std::fs::remove_file(site.project.outside("key.txt")).unwrap();

@@ -9,7 +9,9 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::{Value, json};
 
 use super::site::{MC_SPEC, Site};
+use super::wait::until_it_says;
 use crate::api_server::{ApiServer, GUEST_TOKEN};
+use crate::node_services::server::Process;
 use crate::reapply::sshd;
 use crate::support::{KBUILD, Project, run};
 
@@ -132,6 +134,35 @@ pub fn kbuilds_own_control_plane_is_reached_over_ssh(api: &ApiServer) {
         .says(&["cannot reach https://127.0.0.1:1/home"]);
 }
 
+#[test]
+#[ignore = "needs tests/run"]
+fn a_server_may_show_the_very_certificate_that_is_trusted() {
+    let project = Project::new(&MC_SPEC.replace("NAMESPACE", "default"));
+    let script = "for name in own other; do openssl req -x509 -newkey ec -pkeyopt \
+        ec_paramgen_curve:P-256 -nodes -keyout $name.key -out $name.crt -subj /CN=a \
+        -addext subjectAltName=DNS:a; done";
+    run(project.command("sh").args(["-ec", script])).ok();
+    let address = format!("{}:8443", sshd::unused_address());
+    let serve = "s_server -www -cert own.crt -key own.key -accept".split(' ');
+    let server = Process::start(project.command("openssl").args(serve).arg(&address));
+    until_it_says(&server, "ACCEPT");
+    let is_reached = |ca: &str, name: &str| {
+        let trust = format!("certificate-authority: {ca}.crt\n    tls-server-name: {name}");
+        let config = config("a", "{}").replace("insecure-skip-tls-verify: true", &trust);
+        project.write("config", config.replace("127.0.0.1:1", &address));
+        let ran = project
+            .kbuild(&["machines", "apply", "--kubeconfig=config"])
+            .exits(1);
+        assert!(
+            ran.stderr.contains("CRD") != ran.stderr.contains("certificate"),
+            "{}",
+            ran.stderr
+        );
+        ran.stderr.contains("CRD")
+    };
+    assert!(is_reached("own", "a") && !is_reached("own", "b") && !is_reached("other", "a"));
+}
+
 /// Leads every CONNECT to the API server.
 fn start_proxy() -> String {
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
@@ -172,6 +203,22 @@ pub fn every_way_to_log_in_works(api: &ApiServer) {
     plan(none(), admin)
         .exits(1)
         .says(&["User \"nobody\" cannot list"]);
+
+    let [ca, ca_key] = ["ca.crt", "ca.key"].map(|name| api.server.path(name));
+    let script = "openssl req -x509 -x509v1 -config /dev/null -newkey rsa:2048 -nodes -subj /CN=guest \
+                  -CA \"$0\" -CAkey \"$1\" -keyout kube/old.key -out kube/old.crt && \
+                  openssl x509 -in kube/old.crt -text | grep 'Version: 1'";
+    run(site
+        .project
+        .command("sh")
+        .args(["-c", script])
+        .args([ca, ca_key]))
+    .ok();
+    plan(
+        none(),
+        json!({"client-certificate": "old.crt", "client-key": "old.key"}),
+    )
+    .ok();
 
     site.project.write("kube/token", format!("{GUEST_TOKEN}\n"));
     plan(none(), json!({"tokenFile": "token"})).ok();
