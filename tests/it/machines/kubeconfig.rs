@@ -205,7 +205,8 @@ pub fn every_way_to_log_in_works(api: &ApiServer) {
         .says(&["User \"nobody\" cannot list"]);
 
     let [ca, ca_key] = ["ca.crt", "ca.key"].map(|name| api.server.path(name));
-    let script = "openssl req -x509 -x509v1 -config /dev/null -newkey rsa:2048 -nodes -subj /CN=guest \
+    let script = "first=$(openssl req -help 2>&1 | grep -o -e -x509v1); \
+                  openssl req -x509 $first -config /dev/null -newkey rsa:2048 -nodes -subj /CN=guest \
                   -CA \"$0\" -CAkey \"$1\" -keyout kube/old.key -out kube/old.crt && \
                   openssl x509 -in kube/old.crt -text | grep 'Version: 1'";
     run(site

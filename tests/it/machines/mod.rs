@@ -26,11 +26,8 @@ fn on_one_server(scenarios: &[fn(&ApiServer)]) {
 fn apply_wait_and_destroy() {
     on_one_server(&[
         apply::a_second_run_writes_nothing_and_an_image_reaches_only_its_pool,
-        apply::only_what_differs_is_sent_and_other_managers_are_named,
-        apply::an_autoscaler_keeps_its_count,
         wait::it_names_what_is_left,
         remove::destroy_leaves_other_owners_alone,
-        plan::it_shows_what_is_replaced,
     ]);
 }
 
@@ -41,6 +38,9 @@ mod full {
     #[ignore = "needs tests/run"]
     fn applying() {
         on_one_server(&[
+            apply::only_what_differs_is_sent_and_other_managers_are_named,
+            apply::an_autoscaler_keeps_its_count,
+            plan::it_shows_what_is_replaced,
             apply::what_a_webhook_rewrites_is_no_change,
             apply::an_autoscaler_wins_a_race,
             apply::a_template_stays_while_anything_may_need_it,
