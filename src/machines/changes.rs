@@ -1,5 +1,7 @@
 //! What applying one object would do, and the request that does it.
 
+use std::collections::BTreeSet;
+
 use kbuild_store::Digest;
 use serde::Serialize;
 use serde_json::{Value, json};
@@ -7,8 +9,8 @@ use serde_json::{Value, json};
 use super::fields::{self, Field};
 use super::inventory::Inventory;
 use super::live::{Id, Live, Sort};
-use super::revision;
 use super::server::text;
+use super::{revision, takeover};
 use crate::provider::machine_controller::API_VERSION;
 use crate::render::capi::{CLUSTER_NAME_LABEL, ETCD_PLACEHOLDER};
 use crate::render::objects::{CLUSTER_LABEL, Object, Part};
@@ -84,7 +86,7 @@ pub fn shapes_machines(body: &Value, field: &Field) -> bool {
 }
 
 /// Pointers to the fields that kbuild sets at first, and a controller from then on.
-fn handed_over(object: &Object) -> impl Iterator<Item = &'static str> {
+pub fn handed_over(object: &Object) -> impl Iterator<Item = &'static str> {
     let is_autoscaled = matches!(object.part, Part::Group { is_autoscaled } if is_autoscaled);
     let endpoints = object.body.pointer(ETCD_ENDPOINTS);
     let is_placeholder = endpoints == Some(&json!([ETCD_PLACEHOLDER]));
@@ -95,7 +97,7 @@ fn handed_over(object: &Object) -> impl Iterator<Item = &'static str> {
     (all.into_iter()).filter_map(|(pointer, is_so)| is_so.then_some(pointer))
 }
 
-fn remove(body: &mut Value, pointer: &str) {
+pub fn remove(body: &mut Value, pointer: &str) {
     let (parent, key) = pointer.rsplit_once('/').unwrap_or_default();
     if let Some(entries) = body.pointer_mut(parent).and_then(Value::as_object_mut) {
         entries.remove(key);
@@ -192,7 +194,13 @@ impl Change {
         let found = all
             .filter(|it| !is_shaping(it))
             .chain(shape.filter(is_shaping));
-        change.set_fields(found.collect(), live);
+        let (mut found, (going, mut staying)) =
+            (Vec::from_iter(found), takeover::surplus(object, live));
+        let is_new = |field: &Field| found.iter().all(|it| it.path != field.path);
+        staying.retain(is_new);
+        let going = Vec::from_iter(going.into_iter().filter(is_new));
+        found.extend(going);
+        change.set_fields(found, live);
         change.action = match change.fields.is_empty() && is_same[0] {
             true => Action::None,
             false if object.part == Part::UserData && live.body["immutable"] == true => {
@@ -205,12 +213,21 @@ impl Change {
         } else if then.is_empty() {
             change.note = Some("kbuild has not applied it before".into());
         }
+        if let Some(note) = change.note.as_mut().filter(|_| !staying.is_empty()) {
+            let names = Vec::from_iter(staying.iter().map(Field::name)).join(", ");
+            *note += &format!(", and keeps what the spec lacks: {names}");
+        }
         change
     }
 
     pub fn set_fields(&mut self, mut fields: Vec<Field>, live: &Live) {
-        let is_foreign = live.annotation(APPLIED).is_none();
+        // A list's items may go by other names in the two paths.
+        let stem = |path: &str| path.split('[').next().unwrap_or_default().to_owned();
+        let theirs = live.other_managers();
+        let theirs = theirs.flat_map(|(_, set)| takeover::held(live, set));
+        let theirs = BTreeSet::from_iter(theirs.map(|path| stem(&path)));
         for field in &mut fields {
+            let is_foreign = !live.was_applied() || theirs.contains(&stem(&field.path));
             field.conceal(&self.id.kind, is_foreign);
         }
         self.replaces = fields.iter().any(|it| shapes_machines(&live.body, it));
@@ -253,14 +270,30 @@ pub fn objection(cluster: &str, live: &Live) -> Option<String> {
     }
 }
 
+/// A controller forgets a set that its group does not select, and lets its machines run for ever.
+fn stranding(object: &Object, group: &Live, inventory: &Inventory) -> Option<String> {
+    let [new, old] = [&object.body, &group.body].map(|it| &it["spec"]["selector"]["matchLabels"]);
+    let mut added = new.as_object()?.iter().filter(|(key, it)| old[key] != **it);
+    added.find_map(|(key, value)| {
+        let set = (inventory.sets(group)).find(|set| set.label(key) != value.as_str())?;
+        Some(format!(
+            "{} would no longer select {}, whose machines would run on unmanaged; keep its \
+             selector, {old}, in `machines.selector`, or give the pool another `machines.name`",
+            group.id, set.id
+        ))
+    })
+}
+
 /// All that the inventory alone shows to be in the way.
 pub fn objections(objects: &[Object], inventory: &Inventory) -> Vec<String> {
     let mut lines = Vec::from_iter(inventory.unserved.iter().map(ToString::to_string));
     let ids = Vec::from_iter(objects.iter().map(|object| Id::of(&object.body)));
     let is_wanted = |live: &Live| ids.contains(&live.id);
-    for id in &ids {
+    for (id, object) in ids.iter().zip(objects) {
         match inventory.get(id) {
-            Some(live) => lines.extend(objection(&inventory.cluster, live)),
+            Some(live) => lines.extend(
+                objection(&inventory.cluster, live).or_else(|| stranding(object, live, inventory)),
+            ),
             None if id.sort().is_vital() => {
                 let mut others = inventory.ours().filter(|it| it.sort() == id.sort());
                 lines.extend(others.find(|it| !is_wanted(it)).map(|old| {

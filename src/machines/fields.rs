@@ -205,11 +205,18 @@ impl Field {
         rest.is_some_and(|rest| rest.is_empty() || rest.starts_with(['.', '[']))
     }
 
+    /// The last part of its path that says what it is.
+    pub fn name(&self) -> &str {
+        let path = self.path.trim_end_matches(".value");
+        // A key or an item's name may have dots of its own.
+        let last = path.rfind('[').filter(|_| path.ends_with(']'));
+        let dot = path[..last.unwrap_or(path.len())].rfind('.');
+        &path[dot.map_or(0, |at| at + 1)..]
+    }
+
     /// Hides what may be a credential. `is_foreign` says that another tool wrote the old value.
     pub fn conceal(&mut self, kind: &str, is_foreign: bool) {
-        let name = self.path.trim_end_matches(".value").rsplit('.').next();
-        let name = name.unwrap_or_default().to_lowercase();
-        let name = name.replace(['-', '_'], "");
+        let name = self.name().to_lowercase().replace(['-', '_'], "");
         let is_secret = (kind == "Secret" && !self.is_under("metadata"))
             || self.path.contains("last-applied-configuration")
             || CREDENTIALS.iter().any(|word| name.contains(word));

@@ -59,8 +59,13 @@ impl Inventory {
         // Controllers copy labels to the Secrets that they make.
         let is_controlled = live.owners().iter().any(|it| it["controller"] == true);
         let is_copy = live.sort() == Sort::Data && is_controlled;
-        let is_orphan = root.maker().is_some_and(|uid| self.ancestors.contains(uid));
-        !is_copy && (root.label(CLUSTER_LABEL) == Some(&self.cluster) || is_orphan)
+        !is_copy && (root.label(CLUSTER_LABEL) == Some(&self.cluster) || self.is_orphan(live))
+    }
+
+    /// Whether one of the ancestors, which is gone, made it.
+    pub fn is_orphan(&self, live: &Live) -> bool {
+        let maker = self.root(live).maker();
+        maker.is_some_and(|uid| self.ancestors.contains(uid))
     }
 
     pub fn machines<'a>(&'a self, group: &'a Live) -> impl Iterator<Item = &'a Live> {

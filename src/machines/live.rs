@@ -5,6 +5,7 @@ use std::fmt;
 use serde::Serialize;
 use serde_json::Value;
 
+use super::changes::APPLIED;
 use super::server::{Resource, items, text};
 use crate::render::objects::POOL_LABEL;
 
@@ -160,9 +161,23 @@ impl Live {
         all.find(|it| it["type"] == kind)
     }
 
+    pub fn was_applied(&self) -> bool {
+        self.annotation(APPLIED).is_some()
+    }
+
+    pub fn managers(&self) -> &[Value] {
+        items(&self.metadata()["managedFields"])
+    }
+
+    /// The name and the fields of each.
+    pub fn other_managers(&self) -> impl Iterator<Item = (&str, &Value)> {
+        let others = self.managers().iter().filter(|it| it["manager"] != MANAGER);
+        others.map(|it| (text(&it["manager"]), &it["fieldsV1"]))
+    }
+
     /// The fields that kbuild has applied and nobody has changed since, as the server lists them.
     pub fn owned(&self) -> &Value {
-        let mut all = items(&self.metadata()["managedFields"]).iter();
+        let mut all = self.managers().iter();
         let ours = all.find(|it| it["manager"] == MANAGER && it["operation"] == "Apply");
         ours.map_or(&Value::Null, |it| &it["fieldsV1"])
     }

@@ -2,7 +2,8 @@
 //!
 //! [`survey`] reads an [`inventory`] from a [`server`]. From that alone, [`changes`] and [`unused`]
 //! decide what `apply` does, [`readiness`] what `wait` waits for, [`teardown`] what `destroy`
-//! deletes next, and [`single`] what may be done to one machine. [`writer`] sends the requests.
+//! deletes next, and [`single`] what may be done to one machine. [`writer`] sends the requests,
+//! and where an apply cannot remove a field, those of [`takeover`].
 
 pub mod changes;
 pub mod client;
@@ -16,6 +17,7 @@ pub mod server;
 pub mod single;
 pub mod stand_in;
 pub mod survey;
+pub mod takeover;
 pub mod teardown;
 pub mod unused;
 pub mod writer;

@@ -11,10 +11,7 @@ pub fn doomed<'a>(inventory: &'a Inventory, pools: &[String]) -> Vec<&'a Live> {
     let is_chosen = |live: &&Live| {
         let root = inventory.root(live);
         let is_named = pools.iter().any(|pool| root.pool() == Some(pool));
-        let is_orphan = root
-            .maker()
-            .is_some_and(|uid| inventory.ancestors.contains(uid));
-        inventory.is_ours(live) && (pools.is_empty() || is_named || is_orphan)
+        inventory.is_ours(live) && (pools.is_empty() || is_named || inventory.is_orphan(live))
     };
     let (mut doomed, staying): (Vec<_>, Vec<_>) = inventory.all().partition(is_chosen);
     let mut references = References::default();
@@ -70,14 +67,15 @@ pub fn objections(inventory: &Inventory, doomed: &[&Live], pools: &[String]) -> 
         }
         let is_stranger = |other: &&Live| {
             let is_part = other.body["spec"]["clusterName"] == live.id.name.as_str();
-            is_part && inventory.maker(other).is_none() && !inventory.is_ours(other)
+            is_part && !inventory.is_ours(other)
         };
         let strangers = inventory.all().filter(|_| live.sort() == Sort::Cluster);
         lines.extend(strangers.filter(is_stranger).map(|other| {
             format!(
                 "{} is not this spec's, and Cluster API would delete it with {}; delete it \
                  first, or name pools with --pool",
-                other.id, live.id
+                inventory.root(other).id,
+                live.id
             )
         }));
     }

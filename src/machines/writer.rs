@@ -1,6 +1,6 @@
 //! The requests that change a server, and their rehearsal, which changes nothing.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::{Context, Result, bail};
 use serde_json::{Value, json};
@@ -11,6 +11,7 @@ use super::inventory::Inventory;
 use super::live::{Id, Live, MANAGER};
 use super::server::{Resource, Server, group_of, items, text};
 use super::survey::Site;
+use super::takeover;
 use crate::cluster::Controller;
 use crate::converge::api::{Reply, status_of};
 use crate::render::objects::Object;
@@ -27,24 +28,32 @@ pub struct Writer<'a> {
     pub is_dry: bool,
 }
 
-/// The fields in which the server found another manager.
-fn conflicts(reply: &Reply) -> Vec<String> {
+/// By path, the fields that must be taken over, each with its manager if that is known.
+type Conflicts = BTreeMap<String, Option<String>>;
+
+fn conflicts(reply: &Reply) -> Conflicts {
     let causes = items(&reply.body["details"]["causes"]).iter();
     let causes = causes.filter(|it| it["reason"] == "FieldManagerConflict");
-    Vec::from_iter(causes.map(|it| {
-        let owner = text(&it["message"]).split('"').nth(1).unwrap_or("another");
-        format!(
-            "{} is managed by {owner:?}",
-            text(&it["field"]).trim_start_matches('.')
-        )
+    Conflicts::from_iter(causes.map(|it| {
+        let owner = text(&it["message"]).split('"').nth(1).map(str::to_owned);
+        (text(&it["field"]).trim_start_matches('.').into(), owner)
     }))
+}
+
+fn needs_force(id: &Id, conflicts: &Conflicts) -> String {
+    let all = conflicts.iter().map(|(path, owner)| match owner {
+        Some(owner) => format!("{path} is managed by {owner:?}"),
+        None => format!("{path} was set by another tool"),
+    });
+    let all = Vec::from_iter(all).join(", ");
+    format!("{id}: {all}; add --force to take that over")
 }
 
 /// Why the server would not take `body`, without any of a Secret's values.
 fn refusal(body: &Value, reply: &Reply) -> String {
-    let (id, conflicts) = (Id::of(body), conflicts(reply).join(", "));
+    let (id, conflicts) = (Id::of(body), conflicts(reply));
     if !conflicts.is_empty() {
-        return format!("{id}: {conflicts}; add --force to take that over");
+        return needs_force(&id, &conflicts);
     }
     let values = body["data"].as_object().filter(|_| id.kind == "Secret");
     let values = values.into_iter().flat_map(|data| data.values().map(text));
@@ -97,6 +106,8 @@ impl<'a> Writer<'a> {
     /// Gives what the server then holds, or its refusal. The object is read anew for each attempt.
     fn try_apply(&self, object: &Object) -> Result<Result<(Option<Live>, Value), String>> {
         let (resource, id) = (self.resource(object)?, Id::of(&object.body));
+        // A webhook may put back what was removed, so that is tried once.
+        let mut is_overwritten = false;
         for _ in 0..ATTEMPTS {
             let live = self.server().find(&resource, &id.namespace, &id.name)?;
             let live = live.map(|body| Live::new(&resource, body));
@@ -107,18 +118,36 @@ impl<'a> Writer<'a> {
                 return Ok(Err(why));
             }
             let body = changes::request(object, live.as_ref());
-            let reply = self.send_apply(&resource, &body)?;
-            let has_condition = !body["metadata"]["resourceVersion"].is_null();
+            let theirs = live.as_ref().filter(|_| !is_overwritten);
+            let mut theirs =
+                theirs.map_or_else(Conflicts::new, |it| takeover::contested(object, it));
+            if !theirs.is_empty() && !self.force {
+                let named = conflicts(&self.dry().send_apply(&resource, &body)?);
+                // The server names a list that it counts as one field.
+                theirs
+                    .retain(|path, _| !named.contains_key(path.split('[').next().unwrap_or(path)));
+                theirs.extend(named);
+                return Ok(Err(needs_force(&id, &theirs)));
+            }
+            let first = live.as_ref().and_then(|live| match theirs.is_empty() {
+                true => takeover::forgetting(live).filter(|_| !self.is_dry),
+                false => Some(takeover::overwrite(object, live)),
+            });
+            let path = resource.path(Some(&id.namespace), &id.name);
+            let reply = match &first {
+                Some(patch) => self.send("PATCH", &path, "merge-patch+json", patch)?,
+                None => self.send_apply(&resource, &body)?,
+            };
+            let condition = &first.as_ref().unwrap_or(&body)["metadata"]["resourceVersion"];
             let has_moved = || {
                 let now = self.server().find(&resource, &id.namespace, &id.name)?;
                 let now = now.unwrap_or_default();
-                anyhow::Ok(
-                    now["metadata"]["resourceVersion"] != body["metadata"]["resourceVersion"],
-                )
+                anyhow::Ok(now["metadata"]["resourceVersion"] != *condition)
             };
             match reply.status {
+                200..300 if first.is_some() && !self.is_dry => is_overwritten |= !theirs.is_empty(),
                 200..300 => return Ok(Ok((live, reply.body))),
-                409 if has_condition && has_moved()? => {}
+                409 if !condition.is_null() && has_moved()? => {}
                 _ => return Ok(Err(refusal(&body, &reply))),
             }
         }

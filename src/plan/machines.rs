@@ -62,7 +62,9 @@ impl Plan {
         new: &[Object],
     ) {
         let between = |old: &Object, new: &Object| {
-            let mut found = fields::between(&content(&lasting(old)), &content(&lasting(new)));
+            let mut before = content(&lasting(old));
+            changes::handed_over(new).for_each(|pointer| changes::remove(&mut before, pointer));
+            let mut found = fields::between(&before, &content(&lasting(new)));
             (found.iter_mut()).for_each(|field| field.conceal(new.kind(), false));
             found
         };

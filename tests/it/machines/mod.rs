@@ -6,6 +6,7 @@ mod plan;
 mod refusals;
 mod remove;
 mod site;
+mod takeover;
 mod user_data;
 mod wait;
 
@@ -62,6 +63,18 @@ mod full {
             remove::etcd_keeps_its_quorum,
             kubeconfig::every_way_to_log_in_works,
             kubeconfig::kbuilds_own_control_plane_is_reached_over_ssh,
+        ]);
+    }
+
+    #[test]
+    #[ignore = "needs tests/run"]
+    fn taking_over() {
+        on_one_server(&[
+            takeover::a_field_leaves_an_object_that_kubectl_made,
+            takeover::a_control_plane_is_not_left_with_two_tools_flags,
+            takeover::a_new_selector_must_not_strand_machines,
+            takeover::a_file_that_somebody_added_later_is_not_shown,
+            takeover::destroy_spares_a_control_plane_that_is_not_the_specs,
         ]);
     }
 

@@ -87,6 +87,14 @@ fn against_a_commit_it_needs_no_server_and_builds_no_image() {
         "delete MachineDeployment default/batch",
     ];
     assert_holds(&text, &parts);
+
+    // The count stays as it is when an autoscaler takes it over.
+    project.edit("count = 2", "count = { min = 1, max = 4 }");
+    let text = project.kbuild(&["plan", "--against=HEAD"]).ok().text();
+    assert!(
+        text.contains("max-size") && !text.contains("replicas"),
+        "{text}"
+    );
 }
 
 #[test]
@@ -100,6 +108,8 @@ fn the_commands_for_hosts_leave_machines_alone_and_say_so() {
         .kbuild(&["hosts"])
         .ok()
         .says(&["A controller runs batch, web"]);
+    let refused = project.kbuild(&["kubeconfig"]).exits(2);
+    refused.says(&["holds none of its keys"]);
     for verb in ["plan", "status", "wait"] {
         project
             .kbuild(&[verb])
