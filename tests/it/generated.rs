@@ -20,7 +20,7 @@ const TEXTS: &[&str] = &[
     "two words", "a: b", "#hash", "- dash", "'single'", "\"double\"", "back\\slash", "é ☃ 🔑", "---",
     "two\nlines\n", "", "25%", "100%", "5s", "2m30s", "4Gi", "/a/path", "192.0.2.7", "2001:db8::7",
     "192.0.2.21/24", "198.51.100.0/24", "https://example.com:8443/path", "arn:aws:iam::111122223333:role/ops",
-    "5f0c6a1e-3b7d-4c2a-9e41-0d8b7a6c5e3f", SSH_KEY,
+    "5f0c6a1e-3b7d-4c2a-9e41-0d8b7a6c5e3f", "vmx-19", SSH_KEY,
 ];
 
 pub struct Generator {

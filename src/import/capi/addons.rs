@@ -167,6 +167,7 @@ fn cloud_controller(source: &Source, main: &Group) {
 
     let map = yaml_in((set.entry("configmap").and_then(Node::peek)).unwrap_or_default());
     let config = yaml_in(map["data"]["config"].as_str().unwrap_or_default());
+    table.set("insecure", config["global"]["insecureFlag"].clone(), from);
     let own = json!(endpoint(source).map(|it| it.host.to_string()));
     let ignored = config["ignoredNodeIPs"].as_array().into_iter().flatten();
     let ignored = Value::from_iter(ignored.filter(|it| **it != own).cloned());

@@ -12,7 +12,7 @@ use crate::provider::{Key, Provider, key};
 #[rustfmt::skip]
 pub const PROVIDER: Provider = Provider {
     platform: Platform::Docker,
-    cluster: &[key("load_balancer_image", "loadBalancer", Table(super::IMAGE))],
+    cluster: &[key("load_balancer_image", "loadBalancer", Table(&super::image(super::forms::IMAGE_TAG)))],
     machine: &[
         key("mounts", "extraMounts", List(&Table(MOUNT))),
         key("preload_images", "preLoadImages", List(&WORD)),

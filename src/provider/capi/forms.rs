@@ -35,6 +35,37 @@ pub const MODE: Kind = Kind::Form(|text| {
     accept(is_mode, text, "a mode", "write it as \"0644\"")
 });
 
+pub const HARDWARE_VERSION: Kind = Kind::Form(|text| {
+    let is_version = (1..100).any(|number| text == format!("vmx-{number}"));
+    accept(
+        is_version,
+        text,
+        "a hardware version",
+        "write it as \"vmx-19\"",
+    )
+});
+
+pub const IMAGE_TAG: Kind = Kind::Form(|text| {
+    let form = "use letters, digits and `._-`";
+    accept(is_plain(text, ""), text, "an image's tag", form)
+});
+
+/// Cluster API reads it to migrate CoreDNS's config.
+pub const VERSION_TAG: Kind = Kind::Form(|text| {
+    let release = text.trim_start_matches('v').split(['-', '_']).next();
+    let mut numbers = release.unwrap_or_default().split('.');
+    let is_version = is_plain(text, "") && numbers.all(|it| it.parse::<u32>().is_ok());
+    accept(is_version, text, "a version", "write it as \"v1.12.1\"")
+});
+
+pub const STARTUP_TIME: Kind = Kind::Form(|text| match seconds(text)? {
+    1..30 => Err(Invalid::new(
+        format!("{text} is too short for Cluster API"),
+        "give at least \"30s\", or \"0s\" for no limit",
+    )),
+    _ => Ok(()),
+});
+
 pub const ADDRESS: Kind = Kind::Form(|text| text.parse::<Address>().map(drop));
 pub const NAME: Kind = Kind::Form(|text| text.parse::<Name>().map(drop));
 pub const TIME: Kind = Kind::Form(|text| seconds(text).map(drop));

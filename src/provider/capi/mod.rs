@@ -33,13 +33,14 @@ pub static ROUTE: Route = Route {
 pub const CLUSTER: &[Key] = &[
     key("infrastructure_name", "", Kind::OBJECT_NAME),
     key("image_repository", "imageRepository", WORD),
-    key("dns_image", "dns", Table(IMAGE)),
-    key("etcd_image", "etcd.local", Table(IMAGE)),
+    key("dns_image", "dns", Table(&image(forms::VERSION_TAG))),
+    key("etcd_image", "etcd.local", Table(&image(forms::IMAGE_TAG))),
     key("apiserver_volumes", "apiServer.extraVolumes", List(&Table(VOLUME))),
     key("controller_manager_volumes", "controllerManager.extraVolumes", List(&Table(VOLUME))),
     key("scheduler_volumes", "scheduler.extraVolumes", List(&Table(VOLUME))),
     key("schedule_on_control_plane", "", Flag),
-    key("renew_certificates_days", "", Number(7, 36500)),
+    // They last 365 days, so with more each new machine would be due at once.
+    key("renew_certificates_days", "", Number(7, 364)),
     key("audit_policy", "", SCRIPT),
     key("kube_vip", "", Any(&[Flag, Table(KUBE_VIP)])),
     key("mirror_ca", "", SCRIPT),
@@ -78,10 +79,12 @@ pub const POOL: &[Key] = &[
     key("post_commands", "postKubeadmCommands", List(&SCRIPT)),
 ];
 
-const IMAGE: &[Key] = &[
-    key("repository", "imageRepository", WORD),
-    key("tag", "imageTag", WORD),
-];
+const fn image(tag: Kind) -> [Key; 2] {
+    [
+        key("repository", "imageRepository", WORD),
+        key("tag", "imageTag", tag),
+    ]
+}
 
 #[rustfmt::skip]
 pub const VOLUME: &[Key] = &[
@@ -127,7 +130,7 @@ pub const ETCDADM: &[Key] = &[
 
 pub const HEALTH_CHECK: &[Key] = &[
     key("name", "", Kind::OBJECT_NAME),
-    key("startup_timeout", "", TIME),
+    key("startup_timeout", "", forms::STARTUP_TIME),
     key("unhealthy_timeout", "", TIME).or("\"5m\""),
     key("max_unhealthy", "", Kind::COUNT_OR_PERCENT),
 ];

@@ -3,7 +3,7 @@
 use kbuild_publish::Api;
 
 use super::check::{Findings, published_to};
-use super::forms::{ADDRESS, WORD, host_and_port};
+use super::forms::{ADDRESS, HARDWARE_VERSION, WORD, host_and_port};
 use crate::cluster::{Cluster, Platform};
 use crate::provider::Kind::{Any, Choice, Flag, List, Number, Table, Text};
 use crate::provider::{Key, Kind, Provider, Settings, key};
@@ -37,7 +37,7 @@ pub const PROVIDER: Provider = Provider {
         key("snapshot", "snapshot", Text),
         key("tags", "tagIDs", Kind::TEXTS),
         key("os", "os", Choice(&["Linux", "Windows"])),
-        key("hardware_version", "hardwareVersion", WORD),
+        key("hardware_version", "hardwareVersion", HARDWARE_VERSION),
         key("power_off_mode", "powerOffMode", Choice(&["hard", "soft", "trySoft"])),
         key("vmx", "customVMXKeys", Kind::TEXT_MAP),
         key("pci_devices", "pciDevices", List(&Table(PCI_DEVICE))),
@@ -46,6 +46,7 @@ pub const PROVIDER: Provider = Provider {
 
 pub const CLOUD_CONTROLLER: &[Key] = &[
     key("image", "", WORD),
+    key("insecure", "", Flag),
     key("credentials_secret", "", Kind::OBJECT_NAME),
 ];
 
@@ -126,6 +127,15 @@ pub(super) fn check(found: &mut Findings, site: &Settings) {
         }
         if machine.tables("networks").is_empty() && setting(cluster, machine, "network").is_none() {
             found.missing(&at, "network", "\"VM Network\"");
+        }
+        let is_whole = |device: &Settings| {
+            let has_profile = device.has("vgpu_profile");
+            device.has("device_id") != has_profile && device.has("vendor_id") != has_profile
+        };
+        if !machine.tables("pci_devices").iter().all(is_whole) {
+            let cause = "a device has either `device_id` and `vendor_id`, or `vgpu_profile`";
+            let at = [&at[..], &["pci_devices"]].concat();
+            found.error(&at, cause, "give each one of the two");
         }
     }
 }

@@ -75,13 +75,14 @@ pub(super) fn objects(main: &Scope) -> Vec<Object> {
         return Vec::new();
     };
     let config = match platform {
-        Platform::Vsphere => yaml::document(&tidy(vsphere_config(main))),
+        Platform::Vsphere => yaml::document(&tidy(vsphere_config(main, &settings))),
         _ => format!("{:#}\n", tidy(nutanix_config(main, &settings))),
     };
     let name = format!("{platform}-cloud-controller");
     let container = json!({
         "image": settings.text("image").map_or_else(|| usual_image(platform, main.minor()), str::to_owned),
-        "args": [format!("--cloud-provider={platform}"), "--cloud-config=/etc/cloud/config"],
+        // A cluster that is taken over may run another, which has the host's port.
+        "args": [format!("--cloud-provider={platform}"), "--cloud-config=/etc/cloud/config", "--secure-port=0"],
         "env": [{"name": "POD_NAMESPACE", "value": "kube-system"}],
         "volumeMounts": [{"name": "config", "mountPath": "/etc/cloud", "readOnly": true}],
     });
@@ -98,7 +99,7 @@ pub(super) fn objects(main: &Scope) -> Vec<Object> {
     resource_set::of(main, SET, &objects, Some(secret)).into()
 }
 
-fn vsphere_config(main: &Scope) -> Value {
+fn vsphere_config(main: &Scope, settings: &Settings) -> Value {
     let cluster = main.inputs.cluster;
     let server = vsphere::setting(cluster, main.site, "server").unwrap_or_default();
     let datacenters = (cluster.managed_pools())
@@ -109,6 +110,7 @@ fn vsphere_config(main: &Scope) -> Value {
             "secretName": "cloud-provider-vsphere-credentials",
             "secretNamespace": "kube-system",
             "thumbprint": main.site.get("thumbprint"),
+            "insecureFlag": settings.is_on("insecure").then_some(true),
         },
         "vcenter": {server: {"server": server, "datacenters": BTreeSet::from_iter(datacenters)}},
     })

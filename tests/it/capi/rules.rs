@@ -45,6 +45,10 @@ fn pools_that_make_no_cluster_are_refused() {
         (web(json!({"machines": {"bootstrap_files": [{"path": "/a", "secret": "b"}]}})), "pools.web.machines.bootstrap_files", "together"),
         (json!({"pools": {"own": {"role": "etcd", "hosts": {"a": "192.0.2.4"}}}}), "pools.own", "cannot join"),
         (web(json!({"machines": {"bootstrap_files": [{"path": "/a", "content": "a!", "encoding": "base64"}]}})), "pools.web.machines.bootstrap_files", "not in base64"),
+        (web(json!({"machines": {"health_check": {"startup_timeout": "29s"}}})), "pools.web.machines.health_check.startup_timeout", "too short"),
+        (json!({"machines": {"renew_certificates_days": 365}}), "machines.renew_certificates_days", "365"),
+        (json!({"machines": {"dns_image": {"tag": "latest"}}}), "machines.dns_image.tag", "version"),
+        (json!({"machines": {"etcd_image": {"tag": "3.6.4+a"}}}), "machines.etcd_image.tag", "tag"),
         (json!({"cluster": {"endpoint": null}}), "cluster", "needs `endpoint`"),
         (json!({"kubernetes": {"pod_network": null}}), "machines.controller", "no pod network"),
         (json!({"machines": {"aws_iam": {"region": "r", "backends": ["MountedFile"]}}}), "machines.aws_iam.backends", "no mappings"),
@@ -62,6 +66,9 @@ fn each_provider_has_its_own_rules() {
         ("vsphere", json!({"server": null}), "machines.vsphere", "needs `server`"),
         ("vsphere", json!({"network": null}), "pools.web.vsphere", "needs `network`"),
         ("vsphere", json!({"identity": "a", "credentials_secret": "b"}), "machines.vsphere.identity", "exclude"),
+        ("vsphere", json!({"hardware_version": "19"}), "machines.vsphere.hardware_version", "hardware version"),
+        ("vsphere", json!({"pci_devices": [{"device_id": 1}]}), "pools.web.vsphere", "either"),
+        ("vsphere", json!({"pci_devices": [{"vendor_id": 1, "vgpu_profile": "p"}]}), "pools.web.vsphere", "either"),
         ("cloudstack", json!({"instance_type": null}), "pools.web.cloudstack", "`instance_type_id`"),
         ("cloudstack", json!({"failure_domains": [{"name": "a", "zone": "z"}]}), "machines.cloudstack.failure_domains", "`network_id`"),
         ("cloudstack", json!({"data_disk": {"offering": "a", "mount_path": "/a; reboot"}}), "machines.cloudstack.data_disk.mount_path", "not a path"),
@@ -98,5 +105,14 @@ fn an_image_that_the_provider_cannot_start_is_refused() {
             "pools": {"web": {"image": "node", platform: own}},
         });
         objects_to(platform, &patch, key, cause);
+    }
+}
+
+#[test]
+fn the_cloud_controller_leaves_its_port_to_one_that_already_runs() {
+    for platform in ["nutanix", "vsphere"] {
+        let objects = super::objects(&least(platform));
+        let map = super::named(&objects, "ConfigMap", "shop-cloud-controller");
+        assert!(map.body.to_string().contains("--secure-port=0"));
     }
 }
