@@ -4,7 +4,8 @@ use std::net::Ipv6Addr;
 
 use super::Config;
 use crate::cluster::Platform;
-use crate::import::{Node, Stop};
+use crate::import::{Draft, Node, Stop};
+use crate::kubernetes::REGISTRIES;
 
 pub fn ranges(config: &Config) {
     let network = config.spec.get("clusterNetwork");
@@ -126,6 +127,12 @@ pub fn mirror(config: &Config) -> Result<(), Stop> {
         let registry = item.get("registry").required_text()?;
         mirrors.offer(&registry, vec![url(&namespace)], item);
     }
+    // Images are also pulled under the mirror's own name, which must be trusted alike.
+    let is_insecure = given.get("insecureSkipVerify").flag() == Some(true);
+    if is_insecure || !given.get("caCertContent").is_empty() {
+        let own = with_port(host, &port);
+        mirrors.offer(&own, vec![format!("https://{own}")], &given);
+    }
     config
         .machines()
         .text("mirror_ca", &given.get("caCertContent"));
@@ -136,6 +143,22 @@ pub fn mirror(config: &Config) -> Result<(), Stop> {
         given.get("authenticate").lose(remedy);
     }
     Ok(())
+}
+
+/// containerd in EKS Anywhere's images reads no mirrors until it is told where they are.
+pub fn use_mirror(config: &Config, pool: &Draft) {
+    let given = config.spec.get("registryMirrorConfiguration");
+    if given.is_empty() || pool.has("image") {
+        return;
+    }
+    let file = "/etc/containerd/config.toml";
+    let lines = format!(
+        r#"\n[plugins."io.containerd.grpc.v1.cri".registry]\nconfig_path = "{REGISTRIES}"\n"#
+    );
+    let command = format!(
+        "grep -q {REGISTRIES} {file} || (printf '{lines}' >>{file} && systemctl restart containerd)"
+    );
+    pool.table("machines").push("pre_commands", command, &given);
 }
 
 fn switch(config: &Config, key: &str, node: &Node) {

@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use super::{Config, cloudstack, nutanix, present, system, tinkerbell, vsphere};
+use super::{Config, cloudstack, network, nutanix, present, system, tinkerbell, vsphere};
 use crate::cluster::Platform;
 use crate::import::{Draft, Node, Severity, Stop};
 use crate::provider::capi::{HEALTH_CHECK, POOL, seconds};
@@ -77,7 +77,7 @@ pub fn all(config: &Config) -> Result<Draft, Stop> {
             nutanix::place(&pool, node);
         }
     }
-    if workers.is_empty() && config.platform == Platform::Tinkerbell {
+    if workers.is_empty() && matches!(config.platform, Platform::Docker | Platform::Tinkerbell) {
         config
             .machines()
             .set("schedule_on_control_plane", true, &config.spec);
@@ -108,6 +108,9 @@ fn pool(config: &Config, group: &Group, count: i64) -> Result<(Draft, Node), Sto
         health_check(config, group, &pool);
     }
     let machine = machine(config, group, &pool)?;
+    if *role != "etcd" {
+        network::use_mirror(config, &pool);
+    }
     Ok((pool, machine))
 }
 

@@ -86,6 +86,17 @@ fn encryption(config: &Config, pool: &Draft, given: &Node) {
         ENCRYPTION_MOUNT,
         given,
     );
+    // From then on, an API server with such a provider does not start without it.
+    let version = config.spec.get("kubernetesVersion");
+    let minor = (version.peek()).and_then(|it| it.split('.').nth(1)?.parse::<u32>().ok());
+    if minor >= Some(29) {
+        pool.extend_flag(
+            "apiserver",
+            "feature-gates",
+            vec!["KMSv1=true".into()],
+            given,
+        );
+    }
 }
 
 /// `machine` is a machine config's spec.

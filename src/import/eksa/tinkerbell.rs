@@ -3,7 +3,7 @@
 use serde_json::Value;
 
 use super::{Config, look_up};
-use crate::import::{Draft, Node};
+use crate::import::{Draft, Node, Severity};
 use crate::provider::capi::tinkerbell::{IMAGE_MARK, PROVIDER};
 use crate::render::yaml;
 
@@ -12,7 +12,12 @@ const ACTIONS: &str = "127.0.0.1/embedded";
 
 pub fn site(config: &Config) {
     let given = config.datacenter.get("spec");
-    given.get("skipLoadBalancerDeployment").default_is("false");
+    let has_balancer = given.get("skipLoadBalancerDeployment").default_is("false");
+    // Workers would hold the addresses of Services, Tinkerbell's own among them.
+    let has_workers = !config.spec.get("workerNodeGroupConfigurations").is_empty();
+    if has_balancer && !has_workers && !config.machines().has("kube_vip") {
+        (config.machines().table("kube_vip")).set("services", true, &given);
+    }
     given.advise("it is a setting of the Tinkerbell stack, which kbuild leaves as it is");
 }
 
@@ -65,7 +70,26 @@ pub fn machine(config: &Config, table: &Draft, given: &Node) {
             if given.get("osFamily").peek() == Some("redhat") {
                 table.set("root_partition", 1, given);
             }
+            note_usual_workflow(config, boot.flag() == Some(true));
         }
+    }
+}
+
+/// What EKS Anywhere's usual workflow does, and kbuild's does not.
+fn note_usual_workflow(config: &Config, boots_from_iso: bool) {
+    let remedy = "if that will not do, copy `templateOverride` from the present \
+        TinkerbellMachineTemplate to the pool's `tinkerbell.workflow`";
+    // A machine that boots from the network has DHCP.
+    let severity = match boots_from_iso {
+        true => Severity::Loss,
+        false => Severity::Remark,
+    };
+    let cause = "new machines get their addresses by DHCP, with no static address or VLAN";
+    config.datacenter.note(severity, cause, remedy);
+    let proxy = config.spec.get("proxyConfiguration");
+    if !proxy.is_empty() {
+        let cause = "new machines fetch their image without the proxy";
+        proxy.note(Severity::Loss, cause, remedy);
     }
 }
 

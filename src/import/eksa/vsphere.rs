@@ -19,8 +19,12 @@ pub fn site(config: &Config) {
     let (given, site) = (config.datacenter.get("spec"), config.site());
     site.take("server", &given.get("server"), PROVIDER.cluster);
     // With no thumbprint, the provider checks no certificate.
-    match given.get("insecure").flag() {
-        Some(true) => given.get("thumbprint").skip(),
+    let insecure = given.get("insecure");
+    match insecure.flag() {
+        Some(true) => {
+            given.get("thumbprint").skip();
+            (site.table("cloud_controller")).set("insecure", true, &insecure);
+        }
         _ => site.text("thumbprint", &given.get("thumbprint")),
     }
     let remedy =

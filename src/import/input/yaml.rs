@@ -143,8 +143,15 @@ impl<'t> Reader<'t> {
     }
 
     fn slip(&self, line: usize, message: &str) -> Flaw {
-        let text = self.text.lines().nth(line.saturating_sub(self.offset + 1));
-        let text = text.unwrap_or_default();
+        let text_of = |line: usize| {
+            let text = self.text.lines().nth(line.saturating_sub(self.offset + 1));
+            text.unwrap_or_default()
+        };
+        // A key with no plain space after it reads as text, and the next line takes the blame.
+        let above = line.saturating_sub(1).max(self.offset + 1);
+        let is_above = text_of(above).contains(":\u{a0}");
+        let line = if is_above { above } else { line };
+        let text = text_of(line);
         let starts = |starts: &[&str]| {
             self.text
                 .lines()

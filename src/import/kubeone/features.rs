@@ -107,27 +107,13 @@ pub fn carry(manifest: &Node, output: &Terraform, spec: &Draft) {
     ciphers(&manifest.at("tlsCipherSuites.etcd"), "etcd", &cluster);
     let pull = manifest.at("features.alwaysPullImages.enable");
     if is_on(&pull) {
-        append(
-            &cluster,
+        cluster.extend_flag(
             "apiserver",
             "enable-admission-plugins",
             vec!["AlwaysPullImages".to_owned()],
             &pull,
         );
     }
-}
-
-/// Adds to a flag that takes a list.
-fn append(layer: &Draft, component: &str, flag: &str, mut items: Vec<String>, from: &Node) {
-    if let Some(given) = layer
-        .table(component)
-        .get(flag)
-        .as_ref()
-        .and_then(|it| it.as_str())
-    {
-        items.splice(..0, given.split(',').map(str::to_owned));
-    }
-    layer.component_flag(component, flag, items, from);
 }
 
 pub fn ciphers(list: &Node, component: &str, layer: &Draft) {
@@ -151,7 +137,7 @@ fn components(components: &Node, cluster: &Draft) {
             .map()
             .into_iter()
             .map(|(name, it)| format!("{name}={}", is_on(&it)));
-        append(cluster, component, "feature-gates", pairs.collect(), &gates);
+        cluster.extend_flag(component, "feature-gates", pairs.collect(), &gates);
     }
     for (field, flag) in [
         ("quotaBackendBytes", "quota-backend-bytes"),

@@ -112,6 +112,9 @@ pub fn import(manifest: &Node, output: &Terraform, spec: &Draft) -> Listed {
         }
         written.remark(cause, remedy);
         spec.pool("control-plane", "control-plane", &written);
+    } else if control.is_empty() && manifest.at("controlPlane.nodeSets").is_empty() {
+        let remedy = "if Terraform made the machines, give `terraform output -json` as well";
+        written.remark("there is no control-plane host", remedy);
     }
     for (name, hosts) in &groups {
         lister.group(name, "worker", hosts);
@@ -197,6 +200,13 @@ impl Lister<'_> {
                 true => (private, public),
                 false => (public, private),
             };
+        if !address.is_empty() && !is_ip(&address) {
+            let cause = "the host is left out, as it has no IP address";
+            let remedy = format!("add `{name} = \"ADDRESS\"` to its pool's `hosts`");
+            address.note(Severity::Loss, cause, remedy);
+            other.skip();
+            return host.node.skip();
+        }
         if other.same_as(&address) {
             other.skip();
         }

@@ -87,7 +87,10 @@ fn platform(manifest: &Node, output: &Terraform) -> Option<Platform> {
     }
     let advice = "it is for the cloud's own controller, which stays as it is in the cluster";
     output.control_plane().get("network_id").lose(advice);
-    cloud.advise(advice);
+    for (_, field) in cloud.entries() {
+        field.advise(advice);
+        field.entries().iter().for_each(|it| it.1.advise(advice));
+    }
     cloud.get("external").default_is("false");
     cloud.get("disableBundledCSIDrivers").skip();
     platform

@@ -119,6 +119,14 @@ impl Draft {
         }
     }
 
+    /// Adds to a flag that takes a list.
+    pub fn extend_flag(&self, component: &str, name: &str, mut items: Vec<String>, from: &Node) {
+        if let Some(Value::String(given)) = self.table(component).get(name) {
+            items.splice(..0, given.split(',').map(str::to_owned));
+        }
+        self.component_flag(component, name, items, from);
+    }
+
     pub fn component_flag(
         &self,
         component: &str,

@@ -42,7 +42,7 @@ pub fn finish(draft: &Draft, fallback: &Node) -> Option<(String, Cluster)> {
                 spec::Severity::Warning => Severity::Remark,
             };
             let node = state.origin(&diagnostic.key).unwrap_or(fallback);
-            node.note(severity, explain(diagnostic), &diagnostic.remedy);
+            node.note(severity, explain(diagnostic), remedy(diagnostic));
         }
         let cluster = value?;
         tidy::hoist(&mut state.root);
@@ -58,7 +58,20 @@ pub fn finish(draft: &Draft, fallback: &Node) -> Option<(String, Cluster)> {
 fn explain(diagnostic: &Diagnostic) -> String {
     match &*diagnostic.key {
         "" => diagnostic.cause.clone(),
+        key if diagnostic.cause.starts_with(&format!("{key} ")) => {
+            format!("the spec's {}", diagnostic.cause)
+        }
         key => format!("in the spec's `{key}`, {}", diagnostic.cause),
+    }
+}
+
+/// After an error no spec is printed, so there is none to add a line to.
+fn remedy(diagnostic: &Diagnostic) -> &str {
+    let starts = ["add a line such as", "add it, as in"];
+    let adds_line = starts.iter().any(|it| diagnostic.remedy.starts_with(it));
+    match adds_line && diagnostic.severity == spec::Severity::Error {
+        true => "add it to the input, and import again",
+        false => &diagnostic.remedy,
     }
 }
 

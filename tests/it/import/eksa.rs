@@ -55,13 +55,14 @@ fn cluster_settings_are_carried_over() {
     let spec = whole(&edited(&config, "count: 4", more));
     let expected = json!({
         "/kubernetes/proxy": {"http": "http://proxy:3128", "no_proxy": [".corp", "vcenter.example.com"]},
-        "/kubernetes/registry_mirrors": {"docker.io": ["https://mirror:443/v2/hub"]},
+        "/kubernetes/registry_mirrors": {"docker.io": ["https://mirror:443/v2/hub"], "mirror:443": ["https://mirror:443"]},
         "/machines/mirror_insecure": true,
         "/machines/kube_vip": false,
         "/machines/schedule_on_control_plane": true,
         "/machines/apiserver_volumes/1/name": "kms-plugin",
         "/pools/control-plane/apiserver": {
             "v": 4,
+            "feature-gates": ["KMSv1=true"],
             "service-account-issuer": "https://issuer",
             "encryption-provider-config": "/etc/kubernetes/enc/encryption-config.yaml",
         },
@@ -233,5 +234,128 @@ fn its_cluster_api_objects_give_what_the_config_leaves_open() {
             "\"1.30.7-eks-1-30-9\"",
             "image = \"ubuntu-1.30\"",
         ],
+    );
+}
+
+#[test]
+fn encrypted_secrets_stay_readable_where_kms_v1_is_off_by_default() {
+    let config = with_spec(
+        "etcdEncryption: [{resources: [secrets], providers: [{kms: {name: k, socketListenAddress: 'unix:///k'}}]}]",
+    );
+    let gates = |config: String| {
+        whole(&config)["pools"]["control-plane"]["apiserver"]["feature-gates"].clone()
+    };
+    assert_eq!(gates(edited(&config, "\"1.30\"", "1.28")), Value::Null);
+    assert_eq!(
+        gates(edited(&config, "\"1.30\"", "1.29")),
+        json!(["KMSv1=true"])
+    );
+    let own = "count: 3\n    apiServerExtraArgs: {feature-gates: A=false}";
+    assert_eq!(
+        gates(edited(&config, "count: 3", own)),
+        json!(["A=false", "KMSv1=true"])
+    );
+}
+
+#[test]
+fn stock_images_are_made_to_use_the_mirror() {
+    let config = with_spec("registryMirrorConfiguration: {endpoint: m, insecureSkipVerify: true}");
+    let spec = whole(&config);
+    let mirrors = &spec["kubernetes"]["registry_mirrors"];
+    assert_eq!(mirrors["m:443"], json!(["https://m:443"]));
+
+    let dir = tempfile::tempdir().unwrap();
+    let file = dir.path().join("config.toml");
+    let command = spec["machines"]["pre_commands"][0].as_str().unwrap();
+    let command = command.replace("/etc/containerd/config.toml", file.to_str().unwrap());
+    let command = command.replace("systemctl", "echo");
+    std::fs::write(&file, "version = 2").unwrap();
+    for said in ["restart containerd\n", ""] {
+        let mut shell = std::process::Command::new("sh");
+        let output = shell.args(["-c", &command]).output().unwrap();
+        assert_eq!(String::from_utf8_lossy(&output.stdout), said);
+    }
+    let after: Value = toml::from_str(&std::fs::read_to_string(file).unwrap()).unwrap();
+    let registry = &after["plugins"]["io.containerd.grpc.v1.cri"]["registry"];
+    assert_eq!(registry["config_path"], "/etc/containerd/certs.d");
+
+    let own_image = spec_of(config.replace("  template: ubuntu-1.30\n", ""));
+    assert!(!own_image.contains("pre_commands"), "{own_image}");
+}
+
+#[test]
+fn an_unchecked_vcenter_is_unchecked_by_the_cloud_controller_too() {
+    let is_unchecked = |config: &str| {
+        let all = yaml::documents(&objects(&imported(config)));
+        all.contains("insecureFlag: true")
+    };
+    assert!(!is_unchecked(VSPHERE));
+    assert!(is_unchecked(&edited(
+        VSPHERE,
+        "insecure: false",
+        "insecure: true"
+    )));
+}
+
+const METAL: &str = "{osFamily: ubuntu, osImageURL: 'https://images/u.gz'}";
+
+#[test]
+fn a_control_plane_with_no_workers_does_their_work() {
+    let alone = |config: String| {
+        let mut all = documents(&config);
+        all[0]["spec"]["workerNodeGroupConfigurations"].take();
+        imported(yaml::documents(&all)).spec.unwrap()
+    };
+    let metal = |site| alone(on("Tinkerbell", site, METAL));
+    let untainted = "schedule_on_control_plane = true";
+    assert_holds(&alone(on("Docker", "{}", "{}")), &[untainted]);
+    assert_holds(
+        &metal("{tinkerbellIP: 10.0.0.2}"),
+        &[untainted, "services = true"],
+    );
+    let spec = metal("{tinkerbellIP: 10.0.0.2, skipLoadBalancerDeployment: true}");
+    assert!(!spec.contains("services = true"), "{spec}");
+}
+
+#[test]
+fn what_the_usual_workflow_lacks_is_named() {
+    let said = |config: String, severity| notes(&imported(config), severity);
+    let netboot = on("Tinkerbell", "{tinkerbellIP: 10.0.0.2}", METAL);
+    assert_holds(&said(netboot.clone(), Severity::Remark), &["by DHCP"]);
+    let iso = edited(&netboot, "10.0.0.2}", "10.0.0.2, isoBoot: true}");
+    assert_holds(&said(iso, Severity::Loss), &["by DHCP"]);
+    let proxy = "  proxyConfiguration: {httpProxy: 'p:1'}\n  datacenterRef:";
+    let proxied = edited(&netboot, "  datacenterRef:", proxy);
+    assert_holds(&said(proxied, Severity::Loss), &["without the proxy"]);
+}
+
+#[test]
+fn an_error_asks_for_a_change_to_the_input() {
+    let machine = "{computeOffering: {name: m}, template: {name: t}}";
+    for (zone, words) in [
+        (
+            "{zone: {name: z, network: {name: n}}}",
+            "`name` is missing; add it to the input",
+        ),
+        (
+            "{name: a, zone: {network: {name: n}}}",
+            "the spec's machines.cloudstack.failure_domains needs `zone`",
+        ),
+    ] {
+        let config = on(
+            "CloudStack",
+            &format!("{{availabilityZones: [{zone}]}}"),
+            machine,
+        );
+        assert_holds(&notes(&imported(config), Severity::Error), &[words]);
+    }
+}
+
+#[test]
+fn an_invisible_character_is_named_though_the_parser_trips_later() {
+    let config = edited(VSPHERE, "apiVersion: ", "apiVersion:\u{a0}");
+    assert_holds(
+        &notes(&imported(config), Severity::Error),
+        &["in.yaml:1:", "invisible character"],
     );
 }

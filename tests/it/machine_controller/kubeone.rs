@@ -365,3 +365,26 @@ fn static_workers_need_to_know_their_control_plane() {
     assert_has(&imported.spec, &["https://[2001:db8::1]:6443", "192.0.2.2"]);
     assert_has(&imported.notes, &["no control-plane host"]);
 }
+
+#[test]
+fn a_host_with_no_ip_address_is_left_out() {
+    let hosts = "[{publicAddress: cp.example.com, hostname: one}, {publicAddress: 192.0.2.2}]";
+    let some = imported(&[&format!("{HEAD}controlPlane: {{hosts: {hosts}}}")]);
+    assert_has(&some.spec, &["https://cp.example.com:6443", "192.0.2.2"]);
+    let loss = "file-0:4: KubeOneCluster controlPlane.hosts[0].publicAddress: the host is left out";
+    assert_has(&some.notes, &[loss]);
+    let hosts = hosts.replace("192.0.2.2", "two.example.com");
+    imported(&[&format!("{HEAD}controlPlane: {{hosts: {hosts}}}")]);
+}
+
+#[test]
+fn notes_name_the_clouds_own_fields_and_the_missing_output() {
+    let cloud = "cloudProvider: {hetzner: {networkID: n}, external: true}";
+    let notes = imported(&[&format!("{HEAD}{cloud}")]).notes;
+    let parts = [
+        "cloudProvider.external: not",
+        "cloudProvider.hetzner.networkID: not",
+        "no control-plane host",
+    ];
+    assert_has(&notes, &parts);
+}
