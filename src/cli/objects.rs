@@ -40,12 +40,7 @@ fn render_with(context: &Context, project: &Project, needs_ids: bool) -> Result<
     let cluster = &project.cluster;
     let mut inputs = Inputs::of_spec(cluster).context("the spec has no Kubernetes version")?;
     add_own_images(context, project, &mut inputs, needs_ids)?;
-    let is_open = |version: crate::cluster::KubernetesVersion| version.patch.is_none();
-    let guessed = cluster.managed_pools().filter(|(pool, managed)| {
-        let usual = cluster.kubernetes.as_ref().map(|it| it.version);
-        pool.image.is_none() && managed.kubernetes.is_none() && usual.is_some_and(is_open)
-    });
-    if let Some((pool, _)) = guessed.into_iter().next() {
+    if let Some(pool) = cluster.pools.values().find(|it| inputs.guesses_version(it)) {
         output::warning(&format!(
             "`cluster.kubernetes` has no patch number, so pools on stock images get {}; \
              give the version that those images hold",

@@ -284,6 +284,29 @@ fn stranding(object: &Object, group: &Live, inventory: &Inventory) -> Option<Str
     })
 }
 
+/// A guessed patch number must not move machines to an older release than they run.
+fn downgrade(object: &Object, group: &Live) -> Option<String> {
+    const FIELDS: [&str; 3] = [
+        "/spec/version",
+        "/spec/template/spec/version",
+        "/spec/template/spec/versions/kubelet",
+    ];
+    let [new, old] = [&object.body, &group.body].map(|body| {
+        let version = FIELDS
+            .iter()
+            .find_map(|field| body.pointer(field)?.as_str());
+        version.map(|it| it.trim_start_matches('v'))
+    });
+    let (new, old) = new.zip(old).filter(|_| object.guesses_version)?;
+    (old != new && old.starts_with(new.strip_suffix('0')?)).then(|| {
+        format!(
+            "{} runs Kubernetes {old}, and would go to {new} only because the spec gives no patch \
+             number; write the whole version in `cluster.kubernetes` or `machines.kubernetes`",
+            group.id
+        )
+    })
+}
+
 /// All that the inventory alone shows to be in the way.
 pub fn objections(objects: &[Object], inventory: &Inventory) -> Vec<String> {
     let mut lines = Vec::from_iter(inventory.unserved.iter().map(ToString::to_string));
@@ -292,7 +315,9 @@ pub fn objections(objects: &[Object], inventory: &Inventory) -> Vec<String> {
     for (id, object) in ids.iter().zip(objects) {
         match inventory.get(id) {
             Some(live) => lines.extend(
-                objection(&inventory.cluster, live).or_else(|| stranding(object, live, inventory)),
+                objection(&inventory.cluster, live)
+                    .or_else(|| stranding(object, live, inventory))
+                    .or_else(|| downgrade(object, live)),
             ),
             None if id.sort().is_vital() => {
                 let mut others = inventory.ours().filter(|it| it.sort() == id.sort());

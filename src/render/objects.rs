@@ -67,6 +67,17 @@ impl<'a> Inputs<'a> {
         Ok(version.with_context(|| format!("pool {} has no version", pool.name))?)
     }
 
+    /// Whether the pool's version ends in `.0` only because nothing gives its patch number.
+    pub fn guesses_version(&self, pool: &Pool) -> bool {
+        let usual = self.cluster.kubernetes.as_ref();
+        pool.image.is_none()
+            && pool
+                .managed
+                .as_ref()
+                .is_some_and(|it| it.kubernetes.is_none())
+            && usual.is_some_and(|it| it.version.patch.is_none())
+    }
+
     /// In the order in which they can be applied: each after those that it refers to.
     pub fn objects(&self) -> Result<Vec<Object>> {
         match self.machines.controller {
@@ -92,6 +103,7 @@ impl<'a> Inputs<'a> {
             part,
             hidden: BTreeMap::new(),
             extensions: Vec::new(),
+            guesses_version: pool.is_some_and(|pool| self.guesses_version(pool)),
         }
     }
 
@@ -117,6 +129,8 @@ pub struct Object {
     /// For a Secret, what goes under each key of its `data`.
     pub hidden: BTreeMap<String, Hidden>,
     pub extensions: Vec<Extension>,
+    /// See [`Inputs::guesses_version`].
+    pub guesses_version: bool,
 }
 
 impl Object {

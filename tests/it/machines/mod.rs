@@ -72,6 +72,7 @@ mod full {
         on_one_server(&[
             takeover::a_field_leaves_an_object_that_kubectl_made,
             takeover::a_control_plane_is_not_left_with_two_tools_flags,
+            takeover::a_guessed_patch_number_downgrades_nothing,
             takeover::a_new_selector_must_not_strand_machines,
             takeover::a_file_that_somebody_added_later_is_not_shown,
             takeover::destroy_spares_a_control_plane_that_is_not_the_specs,

@@ -159,3 +159,20 @@ pub fn destroy_spares_a_control_plane_that_is_not_the_specs(api: &ApiServer) {
     let refused = site.changes_nothing("machines destroy --yes").exits(1);
     refused.says(&["KubeadmControlPlane headless/theirs is not this spec's"]);
 }
+
+pub fn a_guessed_patch_number_downgrades_nothing(api: &ApiServer) {
+    for (namespace, spec, groups) in [("guess-mc", MC_SPEC, 2), ("guess-capi", CAPI_SPEC, 3)] {
+        let site = Site::applied(api, namespace, spec);
+        site.project.edit("\"1.34.2\"", "\"1.34\"");
+        let refused = site.changes_nothing("machines apply --force").exits(1);
+        let told = refused
+            .stderr
+            .matches("runs Kubernetes 1.34.2, and would go to 1.34.0");
+        assert_eq!(told.count(), groups, "{}", refused.stderr);
+
+        site.project.edit("\"1.34\"", "\"1.34.0\"");
+        site.run("machines apply --yes").ok();
+        site.project.edit("\"1.34.0\"", "\"1.34\"");
+        site.assert_settled();
+    }
+}
