@@ -29,7 +29,9 @@ fn with_root(project: &Project, disk: &Path, script: &str) -> Ran {
     let open = r#"
         start=$(sfdisk --json "$DISK" | jq '.partitiontable.partitions[1].start * 512')
         mkdir -p lower scratch root && mount -t tmpfs tmpfs scratch && mkdir scratch/{upper,work}
-        mount -t erofs -o "loop,ro,offset=$start" "$DISK" lower
+        # A trial may have this disk on a loop device, and mount refuses two that overlap.
+        cp --sparse=always "$DISK" disk.raw
+        mount -t erofs -o "loop,ro,offset=$start" disk.raw lower
         mount -t overlay -o lowerdir=lower,upperdir=scratch/upper,workdir=scratch/work overlay root
         touch root/dev/null && mount --bind /dev/null root/dev/null
     "#;
