@@ -137,12 +137,15 @@ const MICROCODE: &str = r#"
 
 fn check_every_platform(arch: &str, processor: &str, serial_console: fn(&str) -> &'static str) {
     assert_eq!(PLATFORMS.map(|one| one.name), kbuild::recipe::PLATFORMS);
-    let mut spec = "cluster.name = 'a'\nsources.agent.arm64 = 'agent'\n".to_owned();
+    let mut spec = "cluster.name = 'a'\n".to_owned();
     for Platform { name, .. } in PLATFORMS {
         spec += &format!("images.{name} = {{ arch = '{arch}', recipes = ['{name}'] }}\n");
     }
     let project = Project::new(&spec);
-    std::fs::copy(arm64_agent(), project.path("agent")).unwrap();
+    if arch == "arm64" {
+        project.write("kbuild.toml", spec + "sources.agent.arm64 = 'agent'\n");
+        std::fs::copy(arm64_agent(), project.path("agent")).unwrap();
+    }
     let built = project.kbuild(&["images", "--json"]).ok();
     let mut faults = Vec::from_iter(built.stderr.lines().map(String::from));
     faults.retain(|line| line.contains("warning"));
