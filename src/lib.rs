@@ -15,6 +15,7 @@ pub mod export;
 pub mod git;
 pub mod image;
 pub mod import;
+pub mod issuer;
 pub mod kubernetes;
 pub mod lock;
 pub mod machines;

@@ -6,6 +6,7 @@ use anyhow::Result;
 
 use super::Document;
 use crate::cluster::{Cluster, Host, Pool, nearest, one_of};
+use crate::issuer;
 use crate::pki::{self, Wanted};
 use crate::secrets;
 
@@ -29,6 +30,7 @@ pub enum Source<'a> {
     CloudInit(&'a Pool, Option<&'a Host>),
     Ignition(&'a Pool, Option<&'a Host>),
     Certificate(secrets::Name),
+    Issuer(issuer::Document),
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -93,6 +95,11 @@ impl<'a> Catalogue<'a> {
         let certificates = pki::wanted(cluster)?;
         for Wanted { name, .. } in certificates.iter().filter(|one| one.kind.is_artifact()) {
             add(name.to_string(), Source::Certificate(name.clone()));
+        }
+        if issuer::public(cluster).is_some() {
+            for document in issuer::Document::ALL {
+                add(document.name().into(), Source::Issuer(document));
+            }
         }
         artifacts.sort_by(|a, b| a.name.cmp(&b.name));
         Ok(Self {

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use anyhow::{Result, bail};
+use anyhow::{Context, Result, bail};
 use kbuild_store::{Blob, Graph, Progress, map_in_order};
 use time::OffsetDateTime;
 
@@ -10,6 +10,7 @@ use super::pull_files::{self, Values};
 use super::user_data::UserData;
 use super::{Artifact, Catalogue, Source};
 use crate::cluster::Config;
+use crate::issuer;
 use crate::node::{self, Layer};
 use crate::pki::{self, Difference, Kind};
 use crate::pull::keys;
@@ -52,9 +53,11 @@ impl Catalogue<'_> {
         });
         let pull_keys = Vec::from_iter(pull_keys);
         asked.extend(&pull_keys);
+        let signing_key = issuer::key_name();
         for one in selected {
             match &one.source {
                 Source::Certificate(name) => _ = asked.insert(name),
+                Source::Issuer(issuer::Document::Keys) => _ = asked.insert(&signing_key),
                 Source::Config(pool, host) => {
                     pools.insert(&pool.name, *pool);
                     has_identity |= host.is_some() && pool.role.is_kubernetes();
@@ -103,6 +106,9 @@ impl Catalogue<'_> {
                     self.user_data(artifact, Values::Named(&secrets))?
                 }
                 Source::Certificate(name) => secrets.require(name)?.bundle().into_bytes(),
+                Source::Issuer(document) => {
+                    (document.bytes(cluster, &secrets)?).context("its key is not issued")?
+                }
                 Source::Image(_) | Source::Document(..) => return Ok(None),
             };
             anyhow::Ok(Some(Rendered { name, bytes, unset }))

@@ -218,6 +218,8 @@ fn small(
                 .bundle()
                 .into_bytes()
         }
+        Source::Issuer(document) => (document.bytes(cluster, secrets)?)
+            .with_context(|| format!("{name} has no key yet; `kbuild build cert/` makes it"))?,
         _ => catalogue.user_data(artifact, Values::Named(secrets))?,
     };
     recognise(name, bytes)

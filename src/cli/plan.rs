@@ -98,10 +98,12 @@ pub fn run(context: &Context, args: &Args) -> Result<()> {
                 goals,
                 mut plan,
                 survey,
+                publication,
                 ..
             } = checked(fleet.compare(&args.selection))?;
             super::cache::pin_nodes(context, &project, &survey, false);
-            let saved = save(&project, args, &goals, &plan);
+            let saved =
+                (publication.check_read()).and_then(|()| save(&project, args, &goals, &plan));
             let (choice, selection) = (&args.choice, &args.selection);
             super::machines::plan::add(
                 context,

@@ -54,6 +54,7 @@ pub fn run(context: &Context, args: &Args) -> Result<()> {
     if !refusals.is_empty() {
         return rollout::report(context, comparison.plan, refusals, "changed");
     }
+    comparison.publication.check(args.force)?;
     let is_exact = reviewed.is_some();
     if !is_exact {
         rollout::confirm(context, &comparison, "to change")?;
@@ -64,8 +65,12 @@ pub fn run(context: &Context, args: &Args) -> Result<()> {
         is_exact,
     };
     let (plan, unfinished) = fleet.while_holding(intent, comparison, |comparison| {
-        let comparison = fleet.issue(comparison, selection, args.force)?;
+        let mut comparison = fleet.issue(comparison, selection, args.force)?;
+        fleet.publish_documents(&mut comparison, args.force)?;
         let unfinished = fleet.carry_out(errand, &comparison, &mut rollout::Meter::new(context));
+        if unfinished.is_empty() && comparison.is_whole(args.force) {
+            fleet.record_spec();
+        }
         Ok((comparison.plan, unfinished))
     })?;
     rollout::report(context, plan, unfinished, "changed")

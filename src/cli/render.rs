@@ -10,6 +10,7 @@ use super::images::known;
 use super::project::Project;
 use super::{Context, Exit, objects, output};
 use crate::cluster::{Controller, Invalid};
+use crate::issuer::{self, ServiceAccounts};
 use crate::publish::record::Record;
 use crate::pull::policy;
 use crate::render::objects::Extension;
@@ -36,6 +37,9 @@ enum What {
         /// On GCS, who gets the rights, such as serviceAccount:EMAIL
         #[arg(long, requires = "pool")]
         member: Option<String>,
+        /// Print instead what everybody must be allowed in the issuer's discovery store
+        #[arg(long, conflicts_with = "pool")]
+        discovery: bool,
     },
     /// Each pool's image ID, as variables for Terraform modules of your own
     Tfvars,
@@ -58,7 +62,10 @@ pub fn run(context: &Context, args: &Args) -> Result<()> {
         What::MachineController(args) => {
             for_controller(context, &project, Controller::MachineController, args)
         }
-        What::Policy { pool, member } => policies(&project, pool.as_deref(), member.as_deref()),
+        What::Policy {
+            discovery: true, ..
+        } => discovery_policy(&project),
+        What::Policy { pool, member, .. } => policies(&project, pool.as_deref(), member.as_deref()),
         What::Tfvars => tfvars(context, &project),
     }
 }
@@ -115,6 +122,15 @@ fn tfvars(context: &Context, project: &Project) -> Result<()> {
         true => output::json(variables.json()),
         false => output::bytes(variables.hcl().as_bytes()),
     }
+}
+
+fn discovery_policy(project: &Project) -> Result<()> {
+    let own = ServiceAccounts::of(&project.cluster);
+    let Some(store) = own.and_then(|own| own.discovery_store.as_ref()) else {
+        let message = format!("the spec has no `{}.discovery_store`", issuer::TABLE);
+        bail!(Exit::WrongCall(message));
+    };
+    output::json(&issuer::policy::of(store).map_err(|error| Exit::WrongCall(error.to_string()))?)
 }
 
 fn policies(project: &Project, pool: Option<&str>, member: Option<&str>) -> Result<()> {

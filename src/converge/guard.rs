@@ -68,13 +68,20 @@ impl Comparison<'_> {
     }
 
     pub fn has_work(&self) -> bool {
-        self.plan.hosts_and_pools().any(HostPlan::is_pending)
+        self.plan.hosts_and_pools().any(HostPlan::is_pending) || !self.publication.due.is_empty()
+    }
+
+    /// Whether a run that finishes leaves every host and pool as this checkout says.
+    pub fn is_whole(&self, force: bool) -> bool {
+        let may_converge = |one: &HostPlan| one.error.is_none() && (force || one.stale.is_none());
+        self.selection.is_everything() && self.plan.hosts_and_pools().all(may_converge)
     }
 
     fn awaits_issuing(&self) -> bool {
         let mut pairs = self.goals.iter().zip(&self.plan.hosts);
         pairs.any(|(goal, host)| host.error.is_none() && goal.awaits_issuing())
             || self.pools_with_work().any(|goal| goal.awaits_issuing())
+            || self.publication.awaits_key
     }
 }
 

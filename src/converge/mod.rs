@@ -10,6 +10,7 @@
 pub mod api;
 mod claim;
 mod course;
+mod documents;
 mod drain;
 mod drive;
 mod exchange;
@@ -38,6 +39,7 @@ pub use drive::Watcher;
 pub use tally::Unfinished;
 
 use crate::cluster::Cluster;
+use crate::issuer::Publication;
 use crate::plan::{Goal, Plan, PoolGoal, Selection, Stack, Survey};
 use crate::pull::Depth;
 use crate::remote::{Places, Remote};
@@ -71,6 +73,7 @@ pub struct Comparison<'a> {
     pub selection: Selection,
     pub survey: Survey,
     pub plan: Plan,
+    pub publication: Publication,
 }
 
 impl api::Transport for Fleet<'_> {
@@ -106,12 +109,15 @@ impl<'a> Fleet<'a> {
         selection.check_nodes(self.cluster, &survey)?;
         let mut plan = Plan::new(self.cluster, &goals, &survey);
         plan.add_pools(&pools, &survey, selection, OffsetDateTime::now_utc())?;
+        let publication = self.compare_documents(&secrets, selection)?;
+        plan.add_publication(&publication);
         Ok(Comparison {
             goals,
             pools,
             selection: selection.clone(),
             survey,
             plan,
+            publication,
         })
     }
 

@@ -9,6 +9,7 @@ use time::OffsetDateTime;
 use super::survey::status_in;
 use super::{Comparison, Fleet};
 use crate::cluster::Name;
+use crate::issuer::Publication;
 use crate::plan::{Action, Answer, Goal, HostPlan, Plan, PoolGoal, PoolSurvey, Selection, Survey};
 use crate::pull::{Depth, way_back};
 
@@ -86,6 +87,7 @@ impl<'a> Fleet<'a> {
             selection: selection.clone(),
             survey,
             plan,
+            publication: Publication::default(),
         })
     }
 }

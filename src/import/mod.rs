@@ -4,7 +4,7 @@
 //! into a [`Draft`]. `output` checks, tidies and writes that, and what nobody read is reported.
 
 mod capi;
-mod credentials;
+pub(crate) mod credentials;
 mod eksa;
 mod input;
 mod kubeone;

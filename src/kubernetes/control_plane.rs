@@ -8,7 +8,8 @@ use super::{
     AGENT, Member, Options, add_check, api_port, certificate, etcd, joining, key, kubeconfig,
     runtime, trusted, url_host,
 };
-use crate::cluster::{Pool, Probe};
+use crate::cluster::{Kubernetes, Pool, Probe};
+use crate::issuer::{self, Document};
 use crate::node::Bundle;
 
 pub const ENCRYPTION_CONFIG: &str = "/etc/kubernetes/encryption.json";
@@ -40,7 +41,6 @@ fn add_apiserver(member: &Member, bundle: &mut Bundle) {
     let etcd_servers: Vec<String> = etcd::members(member.cluster)
         .map(|host| format!("https://{}:{}", url_host(&host.address), etcd::CLIENT_PORT))
         .collect();
-    let issuer = format!("https://kubernetes.default.svc.{}", kubernetes.domain);
     let mut service = Service::new("kube-apiserver")
         .after("etcd")
         .with(&[RENEW_FIRST])
@@ -59,7 +59,6 @@ fn add_apiserver(member: &Member, bundle: &mut Bundle) {
             kubernetes.services,
             "network.services",
         )
-        .flag_from("service-account-issuer", issuer, "cluster.domain")
         .flag("allow-privileged", true)
         .flag("authorization-mode", "Node,RBAC")
         .flag(ADMISSION, NODE_RESTRICTION)
@@ -90,6 +89,7 @@ fn add_apiserver(member: &Member, bundle: &mut Bundle) {
         .flag("requestheader-extra-headers-prefix", "X-Remote-Extra-")
         .flag("requestheader-group-headers", "X-Remote-Group")
         .flag("requestheader-username-headers", "X-Remote-User");
+    service = with_issuers(service, kubernetes);
     if let Some(oidc) = &kubernetes.options.oidc {
         for (flag, key, value) in &oidc.flags {
             service = service.flag_from(flag, value, &format!("kubernetes.oidc.{key}"));
@@ -139,6 +139,21 @@ fn add_apiserver(member: &Member, bundle: &mut Bundle) {
         "kube-apiserver",
         Probe::Command(ready.split(' ').map(String::from).collect()),
     );
+}
+
+fn with_issuers(service: Service, kubernetes: &Kubernetes) -> Service {
+    let issuers = issuer::accepted(kubernetes);
+    let Some(own) = &kubernetes.options.service_accounts else {
+        return service.repeated_from(issuer::FLAG, &issuers, "cluster.domain");
+    };
+    // A token's usual audience is the issuer of its day, so each must stay one.
+    let service = service
+        .repeated_from(issuer::FLAG, &issuers, issuer::TABLE)
+        .flag_from("api-audiences", issuers.join(","), issuer::TABLE);
+    match own.issuer.as_deref().map(|url| Document::Keys.url(url)) {
+        Some(keys) => service.flag_from("service-account-jwks-uri", keys, issuer::TABLE),
+        None => service,
+    }
 }
 
 /// The API server would exit after twenty seconds without a quorum, which counts as a crash.

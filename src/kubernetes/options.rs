@@ -5,6 +5,8 @@ use std::sync::Arc;
 
 use serde::Serialize;
 
+use crate::issuer::ServiceAccounts;
+
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 pub struct Options {
     /// Whether kbuild provides the pods' network. Without it, nothing may wait for Ready.
@@ -17,6 +19,8 @@ pub struct Options {
     pub registry_mirrors: BTreeMap<String, Vec<String>>,
     pub proxy: Proxy,
     pub oidc: Option<Oidc>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub service_accounts: Option<ServiceAccounts>,
 }
 
 impl Default for Options {
@@ -29,6 +33,7 @@ impl Default for Options {
             registry_mirrors: BTreeMap::new(),
             proxy: Proxy::default(),
             oidc: None,
+            service_accounts: None,
         }
     }
 }

@@ -76,6 +76,14 @@ impl Service {
         self
     }
 
+    /// Like [`Self::flag_from`], for one of [`REPEATED`].
+    pub fn repeated_from(mut self, name: &str, items: &[String], key: &str) -> Self {
+        self = self.flag_from(name, items.join(","), key);
+        let items = items.iter().map(|item| escape(item));
+        self.flags.insert(name.to_owned(), items.collect());
+        self
+    }
+
     /// Lays the user's flags, from the spec's tables named `table`, over those set so far.
     pub fn user_flags(mut self, member: &Member, table: &str, flags: &Flags) -> Self {
         // So that `plan` can say what a flag was before the user first set it.
@@ -86,13 +94,12 @@ impl Service {
             });
         }
         for (name, setting) in flags {
-            self = self.flag_from(name, &setting.value, &setting.origin.key);
-            if let (FlagValue::List(items), true) = (&setting.value, REPEATED.contains(&&**name)) {
-                self.flags.insert(
-                    name.to_string(),
-                    items.iter().map(|item| escape(item)).collect(),
-                );
-            }
+            self = match &setting.value {
+                FlagValue::List(items) if REPEATED.contains(&&**name) => {
+                    self.repeated_from(name, items, &setting.origin.key)
+                }
+                value => self.flag_from(name, value, &setting.origin.key),
+            };
         }
         self
     }

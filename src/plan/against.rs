@@ -65,6 +65,9 @@ pub fn compare(old: Option<Version>, new: Version, selection: &Selection) -> Res
     }
     plan.others = pools(old.map(|old| old.cluster), new.cluster, selection)?;
     plan.others.extend(images(old, new, selection)?);
+    if selection.holds_issuer(new.cluster) {
+        plan.add_publication(&super::issuer::against(old, new)?);
+    }
     // With one lock alone, every image would seem to differ.
     let is_locked = new.lock.is_some() && old.is_some_and(|old| old.lock.is_some());
     let objects = |it: Version| stand_in::objects(it.cluster, it.lock.filter(|_| is_locked));

@@ -13,7 +13,7 @@ use kbuild_store::Digest;
 use serde::{Deserialize, Serialize};
 
 use super::causes::few;
-use super::{Action, Goal, HostPlan, Plan, Selection};
+use super::{Action, Goal, HostPlan, Other, Plan, Selection};
 use crate::cluster::{Cluster, Config, Pool};
 use crate::secrets::{Name, Version};
 
@@ -204,6 +204,9 @@ fn settings(cluster: &Cluster, goals: &[Goal], plan: &Plan) -> Result<BTreeMap<S
         let pool = cluster.pools.get(&pulling.pool).map(bare);
         let key = format!("[pools.{}], its config or its pointer", pulling.pool);
         settings.insert(key, hash(&(pool, &cluster.pull, pulling.fingerprint))?);
+    }
+    for Other { name, causes } in &plan.others {
+        settings.insert(format!("{name}, or its copy in the store"), hash(causes)?);
     }
     Ok(settings)
 }

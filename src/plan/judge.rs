@@ -8,7 +8,8 @@ use kbuild_agent::{Change, ChangeKind, Report, UnitAction};
 use super::causes::{self, few};
 use super::diff::{Differ, SIZE_LIMIT};
 use super::{
-    Action, Answer, Goal, HostPlan, NodeState, Nodes, Plan, Stack, Survey, node_patch, strays,
+    Action, Answer, Goal, HostPlan, NodeState, Nodes, Plan, Stack, Survey, issuer, node_patch,
+    strays,
 };
 use crate::cluster::Cluster;
 use crate::node::Entry;
@@ -19,8 +20,10 @@ impl Plan {
         let mut differ = Differ::default();
         let hosts = goals.iter().map(|goal| judge(goal, survey, &mut differ));
         let hosts: Vec<_> = hosts.collect();
+        let mut warnings = warnings(goals, &hosts, survey);
+        warnings.extend(issuer::overtakes(cluster, goals, survey));
         Self {
-            warnings: warnings(goals, &hosts, survey),
+            warnings,
             removed: strays::find(cluster, survey),
             hosts,
             ..Self::default()
@@ -50,7 +53,8 @@ fn judge(goal: &Goal, survey: &Survey, differ: &mut Differ) -> HostPlan {
     }
     let mut plan = from_report(goal, report, differ);
     let current = reached.status.current.as_ref();
-    plan.stale = current.and_then(|current| survey.checkout.staleness(&current.origin));
+    let behind = current.and_then(|current| survey.checkout.staleness(&current.origin));
+    plan.stale = behind.or(plan.stale);
     let node = survey.node(&goal.host.name);
     // With no API to ask, a host that has a generation may well run pods.
     let is_unlisted = !matches!(survey.nodes, Nodes::Listed(_));
@@ -96,6 +100,7 @@ pub(super) fn from_report(goal: &Stack, report: &Report, differ: &mut Differ) ->
             .filter_map(|change| diff(goal, change, differ))
             .collect(),
         failed_before: (report.failed_before.as_ref()).map(|failure| failure.why.clone()),
+        stale: issuer::voids_tokens(goal, report),
         needs_apply: true,
         ..idle
     }

@@ -11,6 +11,7 @@ mod describe;
 mod diff;
 mod file;
 mod goal;
+mod issuer;
 mod judge;
 mod machines;
 mod markdown;
@@ -101,7 +102,7 @@ pub struct HostPlan {
     pub fingerprint: Option<Digest>,
 }
 
-/// A changed `image/NAME` or `pool/NAME`, or `machines` for the objects that are no pool's.
+/// A changed `image/NAME`, `pool/NAME` or `issuer/NAME`, or `machines` for the objects that are no pool's.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 pub struct Other {
     pub name: String,

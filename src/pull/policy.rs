@@ -58,12 +58,17 @@ pub fn of(pull: &Pull, layout: &Layout, member: Option<&str>) -> Result<Value> {
     }
 }
 
-fn s3(places: &Places, region: &str) -> Value {
-    let partition = match region {
+/// The part of AWS that an ARN names.
+pub fn partition(region: &str) -> &'static str {
+    match region {
         _ if region.starts_with("cn-") => "aws-cn",
         _ if region.starts_with("us-gov-") => "aws-us-gov",
         _ => "aws",
-    };
+    }
+}
+
+fn s3(places: &Places, region: &str) -> Value {
+    let partition = partition(region);
     let arn = |key: &str, rest| format!("arn:{partition}:s3:::{}/{key}{rest}", places.bucket);
     json!({
         "Version": "2012-10-17",

@@ -48,6 +48,10 @@ impl Places {
         cluster.ssh.bastion = None;
         cluster.secrets.recipients.clear();
         cluster.cache.url = None;
+        let kubernetes = cluster.kubernetes.as_mut();
+        if let Some(own) = kubernetes.and_then(|it| it.options.service_accounts.as_mut()) {
+            own.trial_folder = Some(trial.join("discovery-store"));
+        }
     }
 
     pub fn is_trial(&self) -> bool {

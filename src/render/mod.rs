@@ -1,6 +1,7 @@
 //! The cluster in other systems' formats.
 
 pub mod capi;
+pub mod completed;
 mod hcl;
 pub mod machine_controller;
 pub mod objects;

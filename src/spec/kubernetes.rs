@@ -34,6 +34,7 @@ pub fn options(table: &mut Table, files: &dyn Files) -> Options {
         oidc: table
             .field("oidc")
             .and_then(|field| field.table(|table| oidc(table, files))?),
+        service_accounts: table.table("service_accounts", super::service_accounts::read),
     }
 }
 

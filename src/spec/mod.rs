@@ -17,6 +17,7 @@ mod providers;
 mod pull;
 pub mod reader;
 mod recipes;
+mod service_accounts;
 mod settings;
 mod starter;
 #[cfg(test)]
@@ -127,6 +128,7 @@ fn cluster(spec: &mut Table, library: &Library) -> Option<Cluster> {
     crate::image::tinkerbell::add_metadata_urls(&mut cluster);
     if spec.place.is_all_valid() {
         machines::check(spec, &cluster);
+        service_accounts::check(spec, &cluster);
     }
     Some(cluster)
 }

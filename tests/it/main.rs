@@ -20,6 +20,7 @@ mod generated;
 mod images;
 mod import;
 mod init;
+mod issuer;
 mod kubeadm;
 mod lock;
 mod machine_controller;

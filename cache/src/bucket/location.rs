@@ -25,6 +25,44 @@ impl Location {
             Some((scheme, _)) => bail!("{scheme}:// is no kind of store that kbuild knows"),
         }
     }
+
+    /// Where web clients find its objects, with no `/` at the end. It follows from the URL alone, so
+    /// it is the same for everybody; the error says what the URL lacks.
+    pub fn https_address(&self) -> Result<String> {
+        let Self::Remote(url) = self else {
+            bail!("a folder has no address");
+        };
+        let remote = Remote::parse(url)?;
+        let bucket = &remote.host;
+        let root = match (url.scheme(), &remote.endpoint) {
+            ("oci", _) => bail!("a registry serves no plain files"),
+            (_, Some(server)) => format!("{}/{bucket}", endpoint(server)?),
+            ("gs", None) => format!("https://storage.googleapis.com/{bucket}"),
+            ("az", None) => {
+                let account = remote.account.as_ref().context("it has no ?account=NAME")?;
+                format!("https://{account}.blob.core.windows.net/{bucket}")
+            }
+            (_, None) => {
+                let region = remote.region.as_ref().context("it has no ?region=NAME")?;
+                let server = format!("s3.{region}.{}", super::aws::domain(region));
+                // The wildcard certificate does not cover a name with dots.
+                match bucket.contains('.') {
+                    true => format!("https://{server}/{bucket}"),
+                    false => format!("https://{bucket}.{server}"),
+                }
+            }
+        };
+        ensure!(root.starts_with("https://"), "its endpoint is not HTTPS");
+        let is_name = |it: &String| {
+            !it.is_empty() && it.chars().all(|c| c.is_ascii_alphanumeric() || c == '-')
+        };
+        ensure!(
+            remote.region.iter().chain(&remote.account).all(is_name),
+            "a region or account has only letters, digits and hyphens"
+        );
+        let address = format!("{root}/{}", remote.prefix);
+        Ok(address.trim_end_matches('/').into())
+    }
 }
 
 impl fmt::Display for Location {

@@ -81,6 +81,17 @@ pub trait Bucket: Send + Sync {
 
     fn put(&self, key: &str, bytes: Vec<u8>) -> Result<()>;
 
+    /// For an object that web clients fetch, and may keep for five minutes. It is no more public
+    /// than any other.
+    fn put_document(&self, key: &str, bytes: Vec<u8>, _media_type: &'static str) -> Result<()> {
+        self.put(key, bytes)
+    }
+
+    /// What the object is served as, where the store keeps that.
+    fn media_type(&self, _key: &str) -> Result<Option<String>> {
+        Ok(None)
+    }
+
     /// For a large object that never changes: folders and clouds do not hold it in memory.
     /// `sent` is told the size of each part.
     fn put_file(
@@ -172,8 +183,9 @@ pub fn open(location: &Location, options: &Options) -> Result<Arc<dyn Bucket>> {
 
 fn check_key(key: &str) -> Result<()> {
     let is_allowed = |byte: u8| byte.is_ascii_alphanumeric() || b".-_".contains(&byte);
-    let is_name =
-        |name: &str| !name.is_empty() && !name.starts_with('.') && name.bytes().all(is_allowed);
+    // A folder keeps its lock and unfinished writes under such names.
+    let is_hidden = |name: &str| name.starts_with('.') && name != ".well-known";
+    let is_name = |name: &str| !name.is_empty() && !is_hidden(name) && name.bytes().all(is_allowed);
     ensure!(key.split('/').all(is_name), "{key:?} is not a key");
     Ok(())
 }

@@ -136,6 +136,15 @@ impl Bucket for Guarded {
         self.0.put(key, bytes)
     }
 
+    fn media_type(&self, key: &str) -> Result<Option<String>> {
+        self.0.media_type(key)
+    }
+
+    fn put_document(&self, key: &str, bytes: Vec<u8>, media_type: &'static str) -> Result<()> {
+        self.1.check()?;
+        self.0.put_document(key, bytes, media_type)
+    }
+
     fn put_if(&self, key: &str, bytes: Vec<u8>, old: Option<&Version>) -> Result<Option<Version>> {
         self.1.check()?;
         self.0.put_if(key, bytes, old)

@@ -63,3 +63,24 @@ fn certificates_show_with_their_reason_and_are_not_issued() {
     let plan = named.issued().plan_over(&old);
     assert_eq!(plan.hosts[0].causes, [format!("{cause} was issued anew")]);
 }
+
+#[test]
+fn a_new_issuer_minds_the_tokens_of_running_servers() {
+    let two = "cp-1 = \"192.0.2.10\", cp-2 = \"192.0.2.11\"";
+    let base = World::new(SPEC).edited("cp-1 = \"192.0.2.10\"", two);
+    let with = |keys: &str| base.with(&format!("[kubernetes.service_accounts]\n{keys}"));
+    let (staged, own) = (
+        with("accepted_issuers = ['https://new']"),
+        with("issuer = 'https://new'"),
+    );
+    let warns = |plan: Plan| plan.warnings.concat().contains("refuse the new tokens");
+    assert!(warns(own.plan_over(&base)));
+    assert!(!warns(staged.plan_over(&base)) && !warns(own.plan_over(&staged)));
+
+    let by_flag = base.with("[roles.control-plane.apiserver]\nservice-account-issuer = 'old'");
+    let refusal = |plan: Plan| plan.hosts[0].stale.clone();
+    assert_holds(&refusal(own.plan_over(&by_flag)).unwrap(), &["issuer old,"]);
+    let kept = with("issuer = 'https://new'\naccepted_issuers = ['old']");
+    assert_eq!(refusal(kept.plan_over(&by_flag)), None);
+    assert_eq!(refusal(by_flag.plan_over(&base)), None);
+}

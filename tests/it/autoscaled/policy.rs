@@ -59,7 +59,9 @@ fn a_node_may_read_its_config_and_write_its_status_and_do_nothing_else() {
     };
     let own = keys("autoscaled", "workers");
     let foreign = [keys("autoscaled", "workers-2"), keys("other", "workers")].concat();
-    let others = ["clusters/autoscaled/claim".into(), "packs/a".into()];
+    let others = ["claim", "completed-spec.json", "kbuild-version.txt"];
+    let others = others.map(|name| format!("clusters/autoscaled/{name}"));
+    let others = [&others[..], &["packs/a".into()]].concat();
     for key in own.iter().chain(&foreign).chain(&others) {
         admin.put(key, b"1".into()).unwrap();
         let rights = [

@@ -177,14 +177,20 @@ impl Server {
     }
 
     pub fn start_api_with(&mut self, flags: &str) {
+        self.start_api_signing(&format!(
+            "--service-account-issuer={API} {flags} \
+             --service-account-key-file=apiserver.crt --service-account-signing-key-file=apiserver.key"
+        ));
+    }
+
+    /// `flags` name the issuer of tokens, and its keys.
+    pub fn start_api_signing(&mut self, flags: &str) {
         let line = format!(
             "kube-apiserver --etcd-servers=https://127.0.0.1:2379 --etcd-cafile=etcd-ca.crt \
              --etcd-certfile=etcd-server.crt --etcd-keyfile=etcd-server.key --client-ca-file=ca.crt \
              --tls-cert-file=apiserver.crt --tls-private-key-file=apiserver.key \
              --advertise-address={SHARED_ADDRESS} --authorization-mode=Node,RBAC \
-             --enable-bootstrap-token-auth --service-cluster-ip-range=10.96.0.0/24 \
-             --service-account-issuer={API} {flags} \
-             --service-account-key-file=apiserver.crt --service-account-signing-key-file=apiserver.key"
+             --enable-bootstrap-token-auth --service-cluster-ip-range=10.96.0.0/24 {flags}"
         );
         let mut api = Process::start(&mut command(self.dir.path(), &line));
         eventually("the API server", || {

@@ -102,7 +102,7 @@ pub(super) fn connect(remote: &Remote, options: &Options) -> Result<Session> {
     session(builder.with_skip_signature(true), None, None)
 }
 
-fn domain(region: &str) -> &'static str {
+pub(super) fn domain(region: &str) -> &'static str {
     let other = DOMAINS.iter().find(|(start, _)| region.starts_with(start));
     other.map_or(DOMAIN, |(_, domain)| domain)
 }

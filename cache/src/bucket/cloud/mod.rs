@@ -212,6 +212,32 @@ impl Bucket for Cloud {
         })
     }
 
+    fn put_document(&self, key: &str, bytes: Vec<u8>, media_type: &'static str) -> Result<()> {
+        let allowed = upload_time(self.options.patience, bytes.len());
+        let payload = PutPayload::from(bytes);
+        let options = PutOptions::from(Attributes::from_iter([
+            (Attribute::ContentType, media_type),
+            (Attribute::CacheControl, "max-age=300"),
+        ]));
+        self.call("write", key, async |store, path| {
+            let write = store.put_opts(path, payload.clone(), options.clone());
+            within(allowed, write).await??;
+            Ok(())
+        })
+    }
+
+    fn media_type(&self, key: &str) -> Result<Option<String>> {
+        self.call("read", key, async |store, path| {
+            let head = store.get_opts(path, GetOptions::new().with_head(true));
+            let found = match within(self.options.patience, head).await? {
+                Err(error) if is_absent(&error) => return Ok(None),
+                found => found?,
+            };
+            let media_type = found.attributes.get(&Attribute::ContentType);
+            Ok(media_type.map(|it| it.as_ref().to_owned()))
+        })
+    }
+
     fn put_file(&self, key: &str, file: fs_err::File, sent: &(dyn Fn(u64) + Sync)) -> Result<()> {
         parts::put(self, key, &file, sent)
     }

@@ -1,0 +1,283 @@
+//! The completed spec: defaults filled in and layers merged, as JSON under the spec's own names.
+//!
+//! It is a stored format, so it is written out here and does not follow the model's types. Files are
+//! named by their hashes, and secrets by their names.
+
+use std::collections::BTreeMap;
+use std::fmt::Display;
+
+use anyhow::Result;
+use kbuild_store::Digest;
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use crate::cluster::{
+    Cluster, Config, Content, Entry, FlagValue, Flags, Image, MaxUnavailable, Pool, Site,
+    UnitChoice,
+};
+use crate::import::credentials;
+use crate::kubernetes::Options;
+
+const FORMAT: u32 = 1;
+const WITHHELD: &str = "(withheld)";
+
+pub fn bytes(cluster: &Cluster) -> Result<Vec<u8>> {
+    let mut spec = spec(cluster);
+    withhold("", &mut spec);
+    let whole = json!({ "format": FORMAT, "spec": spec });
+    Ok((serde_json::to_string_pretty(&whole)? + "\n").into_bytes())
+}
+
+/// Whether a later kbuild wrote `bytes`.
+pub fn is_newer(bytes: &[u8]) -> bool {
+    #[derive(Deserialize)]
+    struct Head {
+        format: u32,
+    }
+    serde_json::from_slice::<Head>(bytes).is_ok_and(|head| head.format > FORMAT)
+}
+
+/// Users do write passwords into flags, commands and URLs.
+fn withhold(name: &str, value: &mut Value) {
+    match value {
+        Value::String(text) => {
+            *text = credentials::without_logins(text);
+            if credentials::is_credential(name, text) || credentials::is_in(text) {
+                *text = WITHHELD.into();
+            }
+        }
+        Value::Array(items) => {
+            // A command's words may have a flag in one item, and its value in the next.
+            let mut flag = None;
+            for item in items {
+                let word = item.as_str().filter(|it| it.starts_with("--"));
+                let before = std::mem::replace(&mut flag, word.map(String::from));
+                withhold(before.as_deref().unwrap_or(name), item);
+            }
+        }
+        Value::Object(entries) => (entries.iter_mut()).for_each(|(name, it)| withhold(name, it)),
+        _ => {}
+    }
+}
+
+fn table<K: Display, V>(entries: &BTreeMap<K, V>, value: impl Fn(&V) -> Value) -> Value {
+    let entries = entries.iter();
+    entries
+        .map(|(key, it)| (key.to_string(), value(it)))
+        .collect()
+}
+
+fn texts(items: impl IntoIterator<Item = impl Display>) -> Value {
+    items.into_iter().map(|item| item.to_string()).collect()
+}
+
+fn text(item: Option<impl Display>) -> Value {
+    item.map(|item| item.to_string()).into()
+}
+
+fn hash(bytes: &[u8]) -> Value {
+    json!({ "blake3": Digest::of(bytes), "size": bytes.len() })
+}
+
+fn spec(cluster: &Cluster) -> Value {
+    let kubernetes = cluster.kubernetes.as_ref();
+    json!({
+        "cluster": {
+            "name": cluster.name,
+            "kubernetes": text(kubernetes.map(|it| &it.version)),
+            "endpoint": text(kubernetes.and_then(|it| it.endpoint.as_ref())),
+            "domain": kubernetes.map(|it| &it.domain),
+            "extra_names": texts(kubernetes.iter().flat_map(|it| &it.extra_names)),
+        },
+        "network": {
+            "nodes": text(cluster.network.nodes),
+            "pods": text(kubernetes.map(|it| it.pods)),
+            "services": text(kubernetes.map(|it| it.services)),
+        },
+        "kubernetes": kubernetes.map(|it| options(&it.options)),
+        "sources": {
+            "debian": cluster.sources.debian,
+            "debian_security": cluster.sources.debian_security,
+            "agent": table(&cluster.sources.agent, |path| json!(path)),
+            "kubernetes": cluster.sources.kubernetes,
+        },
+        "repositories": table(&cluster.repositories, |it| json!({
+            "url": it.url, "suite": it.suite, "components": it.components, "key": hash(&it.key),
+        })),
+        "ssh": {
+            "user": cluster.ssh.user,
+            "port": cluster.ssh.port,
+            "identity": cluster.ssh.identity,
+            "bastion": cluster.ssh.bastion,
+            "authorized_keys": cluster.ssh.authorized_keys,
+        },
+        "cache": { "url": cluster.cache.url, "trusted_keys": cluster.cache.trusted_keys },
+        "pull": cluster.pull.as_ref().map(|it| json!({
+            "url": it.url,
+            "endpoint": it.endpoint,
+            "region": it.region,
+            "interval": it.interval.to_string(),
+        })),
+        "machines": cluster.machines.as_ref().map(|it| json!({
+            "controller": it.controller,
+            "namespace": it.namespace,
+            "context": it.context,
+            "settings": it.settings,
+            "platforms": it.platforms,
+        })),
+        "secrets": { "recipients": cluster.secrets.recipients },
+        "ignition": { "version": cluster.ignition.version },
+        "providers": table(&cluster.sites, site),
+        "images": table(&cluster.images, image),
+        "pools": table(&cluster.pools, pool),
+    })
+}
+
+fn options(options: &Options) -> Value {
+    let oidc = options.oidc.as_ref().map(|oidc| {
+        let keys = (oidc.flags.iter()).map(|(_, key, value)| (*key, json!(value)));
+        Value::from_iter(keys.chain([("ca", json!(oidc.ca.as_deref().map(hash)))]))
+    });
+    let manifests = options.manifests.iter();
+    let manifests = manifests.map(|it| json!({ "path": it.path, "content": hash(&it.bytes) }));
+    let proxy = &options.proxy;
+    json!({
+        "pod_network": options.pod_network,
+        "kube_proxy": options.kube_proxy,
+        "dns": options.dns,
+        "manifests": Value::from_iter(manifests),
+        "registry_mirrors": options.registry_mirrors,
+        "proxy": { "http": proxy.http, "https": proxy.https, "no_proxy": proxy.no_proxy },
+        "oidc": oidc,
+        "service_accounts": options.service_accounts.as_ref().map(|it| json!({
+            "issuer": it.issuer,
+            "accepted_issuers": it.accepted_issuers,
+            "discovery_store": it.discovery_store,
+        })),
+    })
+}
+
+fn site(site: &Site) -> Value {
+    // The settings stand below their platform's name.
+    let api = json!(site.api);
+    let settings = api.as_object().and_then(|api| api.values().next());
+    json!({ "owner": site.owner, "images": site.images, "settings": settings })
+}
+
+fn image(image: &Image) -> Value {
+    json!({
+        "base": image.base,
+        "arch": image.arch.name(),
+        "recipes": image.recipes,
+        "packages": texts(&image.packages),
+        "repositories": image.repositories,
+        "files": table(&image.files, |it| json!({
+            "content": hash(&it.content), "mode": it.mode.to_string(), "owner": it.owner.to_string(),
+        })),
+        "url_files": table(&image.url_files, |it| json!({
+            "sha256": it.download.sha256.to_string(),
+            "mode": it.mode.to_string(),
+            "owner": it.owner.to_string(),
+        })),
+        "run_scripts": image.additions.run_scripts,
+        "commands": Value::from_iter(image.additions.commands.iter().map(|it| hash(it.as_bytes()))),
+        "containers": texts(image.additions.containers.iter().map(|it| &it.name)),
+        "kernel_args": image.kernel_args,
+        "slot_size": image.slot_size.to_string(),
+        "disk_size": text(image.disk_size),
+        "secure_boot": image.secure_boot.as_ref().map(|it| json!({ "certificate": hash(it.der()) })),
+    })
+}
+
+fn pool(pool: &Pool) -> Value {
+    let (pulling, managed) = (pool.pulling.as_ref(), pool.managed.as_ref());
+    let count = (pulling.map(|it| it.count)).or(managed.map(|it| it.count));
+    let max_unavailable = match pool.max_unavailable {
+        MaxUnavailable::Count(count) => json!(count),
+        MaxUnavailable::Percent(percent) => json!(format!("{percent}%")),
+    };
+    json!({
+        "role": pool.role,
+        "image": pool.image,
+        "hosts": table(&pool.hosts, |it| json!({
+            "address": it.address.to_string(),
+            "port": it.port,
+            "config": it.config.as_deref().map(config),
+        })),
+        "count": count.map(|it| json!({ "min": it.min, "max": it.max })),
+        "names": pulling.map(|it| &it.names),
+        "addresses": pulling.map(|it| texts(&it.addresses)),
+        "store_credentials": pulling.and_then(|it| it.store_credentials.as_ref()),
+        "platform": pool.placement.as_ref().map(|it| json!({
+            "provider": it.target.to_string(), "image": it.stock,
+        })),
+        "machines": managed.map(|it| json!({
+            "platform": it.platform,
+            "name": it.object_name,
+            "kubernetes": it.kubernetes,
+            "start": it.start,
+            "settings": it.settings,
+            "machine": it.machine,
+        })),
+        "labels": pool.labels,
+        "taints": texts(&pool.taints),
+        "max_unavailable": max_unavailable,
+        "drain_timeout": pool.drain_timeout.to_string(),
+        "config": config(&pool.config),
+    })
+}
+
+fn config(config: &Config) -> Value {
+    let flags = |flags: &Flags| {
+        table(flags, |flag| match &flag.value {
+            FlagValue::One(text) => json!(text),
+            FlagValue::List(items) => json!(items),
+        })
+    };
+    let unit = |choice| match choice {
+        UnitChoice::AsInstalled => "as-installed",
+        UnitChoice::Enabled => "enabled",
+        UnitChoice::NotEnabled => "not-enabled",
+        UnitChoice::Masked => "masked",
+    };
+    json!({
+        "files": table(&config.files, entry),
+        "units": table(&config.units, |it| json!(unit(it.value))),
+        "sysctls": table(&config.sysctls, |it| json!(it.value)),
+        "modules": table(&config.modules, |it| json!(it.value)),
+        "users": table(&config.users, |it| json!({
+            "uid": it.value.uid,
+            "groups": it.value.groups,
+            "home": it.value.home,
+            "shell": it.value.shell,
+            "system": it.value.system,
+        })),
+        "checks": table(&config.checks, |it| json!({
+            "probe": it.value.probe, "timeout": it.value.timeout.to_string(),
+        })),
+        "kubelet": flags(&config.kubelet),
+        "kube_proxy": flags(&config.kube_proxy),
+        "apiserver": flags(&config.apiserver),
+        "controller_manager": flags(&config.controller_manager),
+        "scheduler": flags(&config.scheduler),
+        "etcd": flags(&config.etcd),
+    })
+}
+
+fn entry(entry: &Entry) -> Value {
+    let mut all = match &entry.content {
+        Content::File(body) => {
+            let names = body.secrets.iter().map(|(_, name)| name);
+            let names = names.map(|name| name.for_user().unwrap_or(name.as_str()));
+            json!({ "content": hash(&body.bytes), "secrets": texts(names) })
+        }
+        Content::Directory => json!({ "directory": true }),
+        Content::Link(target) => json!({ "link": target }),
+    };
+    all["mode"] = entry.mode.to_string().into();
+    all["owner"] = entry.owner.to_string().into();
+    all["restart"] = texts(&entry.restart);
+    all["reload"] = texts(&entry.reload);
+    all["drain"] = entry.drain.into();
+    all
+}

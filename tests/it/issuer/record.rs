@@ -1,0 +1,71 @@
+//! The completed spec and kbuild's version, in the cluster's store.
+
+use serde_json::{Value, json};
+
+use crate::support::Project;
+
+const RECORD: &str = "../fleet/clusters/demo/completed-spec.json";
+
+fn project(more: &str) -> Project {
+    let project = Project::empty();
+    let url = project.outside("fleet");
+    let spec = format!(
+        "cluster.name = 'demo'\npull.url = {url:?}\n[pools.web]\nrole = 'plain'\ncount = 1\n{more}"
+    );
+    project.write("kbuild.toml", spec);
+    project
+}
+
+#[test]
+fn it_has_the_defaults_and_no_secret() {
+    let project = project(
+        "files.'/etc/a' = { secret = 'a' }\nfiles.'/etc/b' = { text = 'hunter2' }\n\
+         checks.up.command = ['/bin/up', '--password', 'hunter2']\n\
+         [sources]\ndebian = 'https://me:hunter2@mirror.example/debian'\n\
+         [images.node]\ncommands = ['echo hunter2']",
+    );
+    project.write("../value", "hunter2");
+    (project.kbuild(&["secret", "set", "a", "--from-file", "../value"])).ok();
+    project.kbuild(&["reapply"]).ok();
+    let text = project.read(RECORD);
+    assert!(!text.contains("hunter2"), "{text}");
+    let record: Value = serde_json::from_str(&text).unwrap();
+    for (pointer, value) in [
+        ("/format", json!(1)),
+        ("/spec/pull/interval", json!("60s")),
+        (
+            "/spec/sources/debian",
+            json!("https://mirror.example/debian"),
+        ),
+        ("/spec/images/node/slot_size", json!("2GiB")),
+        ("/spec/images/node/base", json!("debian:trixie")),
+        ("/spec/pools/web/count", json!({ "min": 1, "max": 1 })),
+        ("/spec/pools/web/config/files/~1etc~1a/mode", json!("0600")),
+        (
+            "/spec/pools/web/config/files/~1etc~1a/secrets",
+            json!(["a"]),
+        ),
+    ] {
+        assert_eq!(record.pointer(pointer), Some(&value), "{pointer}");
+    }
+    let version = project.read("../fleet/clusters/demo/kbuild-version.txt");
+    assert_eq!(
+        project.kbuild(&["--version"]).text(),
+        format!("kbuild {version}")
+    );
+}
+
+#[test]
+fn only_a_whole_run_writes_it_and_never_over_a_newer_format() {
+    let project = project("");
+    project.kbuild(&["reapply", "--pool", "web"]).ok();
+    project.kbuild(&["plan", "--exit-code"]).ok();
+    assert!(!project.path(RECORD).exists());
+    project.kbuild(&["reapply"]).ok();
+    project.edit("count = 1", "count = 7");
+    project.kbuild(&["reapply"]).ok();
+    assert!(project.read(RECORD).contains("\"max\": 7"));
+    project.write(RECORD, "{\"format\": 2}");
+    project.kbuild(&["reapply"]).ok().says(&["newer format"]);
+    assert_eq!(project.read(RECORD), "{\"format\": 2}");
+}
