@@ -1,7 +1,7 @@
 //! The completed spec: defaults filled in and layers merged, as JSON under the spec's own names.
 //!
-//! It is a stored format, so it is written out here and does not follow the model's types. Files are
-//! named by their hashes, and secrets by their names.
+//! It is a stored format, so it is written out here and does not follow the model's types. Files and
+//! commands are named by their hashes, and secrets by their names.
 
 use std::collections::BTreeMap;
 use std::fmt::Display;
@@ -12,11 +12,12 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use crate::cluster::{
-    Cluster, Config, Content, Entry, FlagValue, Flags, Image, MaxUnavailable, Pool, Site,
+    Cluster, Config, Content, Entry, FlagValue, Flags, Image, MaxUnavailable, Pool, Probe, Site,
     UnitChoice,
 };
 use crate::import::credentials;
 use crate::kubernetes::Options;
+use crate::provider::Settings;
 
 const FORMAT: u32 = 1;
 const WITHHELD: &str = "(withheld)";
@@ -47,7 +48,7 @@ fn withhold(name: &str, value: &mut Value) {
             }
         }
         Value::Array(items) => {
-            // A command's words may have a flag in one item, and its value in the next.
+            // A list of words may have a flag in one item, and its value in the next.
             let mut flag = None;
             for item in items {
                 let word = item.as_str().filter(|it| it.starts_with("--"));
@@ -77,6 +78,31 @@ fn text(item: Option<impl Display>) -> Value {
 
 fn hash(bytes: &[u8]) -> Value {
     json!({ "blake3": Digest::of(bytes), "size": bytes.len() })
+}
+
+/// A controller's keys. No look tells a password in a script or a file, so free text is hashed.
+fn settings(settings: &Settings) -> Value {
+    fn hash_free_text(name: &str, value: &mut Value) {
+        let is_code = name == "content" || name.ends_with("commands");
+        match value {
+            Value::String(text) if is_code || text.contains(char::is_whitespace) => {
+                *value = hash(text.as_bytes());
+            }
+            Value::Array(items) => items.iter_mut().for_each(|it| hash_free_text(name, it)),
+            Value::Object(all) => (all.iter_mut()).for_each(|(name, it)| hash_free_text(name, it)),
+            _ => {}
+        }
+    }
+    let mut all = json!(settings);
+    hash_free_text("", &mut all);
+    all
+}
+
+fn probe(probe: &Probe) -> Value {
+    match probe {
+        Probe::Http(url) => json!({ "http": url.split('?').next() }),
+        Probe::Command(words) => json!({ "command": hash(words.join("\0").as_bytes()) }),
+    }
 }
 
 fn spec(cluster: &Cluster) -> Value {
@@ -122,8 +148,8 @@ fn spec(cluster: &Cluster) -> Value {
             "controller": it.controller,
             "namespace": it.namespace,
             "context": it.context,
-            "settings": it.settings,
-            "platforms": it.platforms,
+            "settings": settings(&it.settings),
+            "platforms": table(&it.platforms, settings),
         })),
         "secrets": { "recipients": cluster.secrets.recipients },
         "ignition": { "version": cluster.ignition.version },
@@ -216,8 +242,8 @@ fn pool(pool: &Pool) -> Value {
             "name": it.object_name,
             "kubernetes": it.kubernetes,
             "start": it.start,
-            "settings": it.settings,
-            "machine": it.machine,
+            "settings": settings(&it.settings),
+            "machine": settings(&it.machine),
         })),
         "labels": pool.labels,
         "taints": texts(&pool.taints),
@@ -253,7 +279,7 @@ fn config(config: &Config) -> Value {
             "system": it.value.system,
         })),
         "checks": table(&config.checks, |it| json!({
-            "probe": it.value.probe, "timeout": it.value.timeout.to_string(),
+            "probe": probe(&it.value.probe), "timeout": it.value.timeout.to_string(),
         })),
         "kubelet": flags(&config.kubelet),
         "kube_proxy": flags(&config.kube_proxy),

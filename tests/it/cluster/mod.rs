@@ -233,6 +233,53 @@ mod full {
     }
 
     #[test]
+    #[ignore = "needs tests/run --full"]
+    fn pods_keep_their_tokens_when_a_running_cluster_gets_an_issuer() {
+        let project = example();
+        let spec = project.read("kbuild.toml");
+        let alone = &spec[..spec.find("[pools.workers]").unwrap()];
+        project.write("kbuild.toml", alone);
+        let trial = up(project, &[]);
+        let token = || eventually("a token", || trial.kubectl("create token default")).text();
+        let is_taken = |token: &str| {
+            let review = json!({
+                "apiVersion": "authentication.k8s.io/v1", "kind": "TokenReview",
+                "spec": {"token": token.trim()},
+            });
+            trial.project.write("review.json", review.to_string());
+            let answer = trial.kubectl("create -f review.json -o json").ok().json();
+            answer["status"]["authenticated"] == true
+        };
+        let old = token();
+
+        let table = "[kubernetes.service_accounts]\ndiscovery_store = 'www'\n\
+                     issuer = 'https://id.example'";
+        append(&trial.project, table);
+        trial.cli("plan --exit-code").exits(3);
+        trial.cli("reapply --yes").ok();
+        trial.cli("wait").ok();
+        trial.cli("plan --exit-code").ok();
+        let new = token();
+        assert!(is_taken(&old) && is_taken(&new));
+        let served = |path| trial.kubectl(&format!("get --raw /{path}")).ok().json();
+        let own = served(".well-known/openid-configuration");
+        assert_eq!(own["issuer"], "https://id.example");
+        let keys = fs::read(trial.dir().join("discovery-store/openid/v1/jwks")).unwrap();
+        let keys: Value = serde_json::from_slice(&keys).unwrap();
+        assert_eq!(served("openid/v1/jwks"), keys);
+        // The controllers log in with tokens too.
+        trial.kubectl("create namespace later").ok();
+        eventually("its account", || trial.kubectl("-n later get sa default"));
+
+        trial.project.write("kbuild.toml", alone);
+        (trial.cli("reapply --yes").exits(1)).says(&["accepted_issuers"]);
+        assert!(is_taken(&new));
+        trial.cli("rollback --yes").ok();
+        trial.cli("wait").ok();
+        assert!(is_taken(&old) && !is_taken(&new));
+    }
+
+    #[test]
     #[ignore = "needs tests/run"]
     fn with_the_users_own_network_nothing_waits_for_ready() {
         let project = example();

@@ -69,3 +69,22 @@ fn only_a_whole_run_writes_it_and_never_over_a_newer_format() {
     project.kbuild(&["reapply"]).ok().says(&["newer format"]);
     assert_eq!(project.read(RECORD), "{\"format\": 2}");
 }
+
+#[test]
+fn no_command_or_file_is_in_it_however_its_password_is_written() {
+    let project = project(
+        "checks.db.command = ['/bin/mysqladmin', '-phunter2', 'ping']\n\
+         checks.up.http = 'http://127.0.0.1/up?key=hunter2'\n\
+         [machines]\ncontroller = 'capi'\n\
+         [pools.control]\nrole = 'control-plane'\ncount = 1\ndocker.image = 'example.com/a:1'\n\
+         [pools.control.machines]\npre_commands = ['curl -u me:hunter2 mirror.example']\n\
+         bootstrap_files = [{ path = '/etc/join', content = 'hunter2' }]",
+    );
+    let cluster = "cluster = { name = 'demo', kubernetes = '1.34.1', endpoint = 'https://a:1' }\n\
+                   kubernetes.pod_network = false";
+    project.edit("cluster.name = 'demo'", cluster);
+    project.kbuild(&["reapply"]).ok();
+    let text = project.read(RECORD);
+    assert!(!text.contains("hunter2"), "{text}");
+    assert!(text.contains("/etc/join") && text.contains("http://127.0.0.1/up"));
+}
