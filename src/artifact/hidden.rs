@@ -7,9 +7,8 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use kbuild_store::Progress;
 use time::OffsetDateTime;
 
-use super::user_data::UserData;
 use super::{Catalogue, Values, pull_files};
-use crate::cluster::Body;
+use crate::cluster::{Body, Format};
 use crate::render::objects::Hidden;
 use crate::secrets::{Access, Editor, Secret};
 
@@ -27,16 +26,19 @@ impl Catalogue<'_> {
             self.issued(&all, access, now, progress)?;
         }
         let editor = Editor::open(access, progress)?;
-        hidden.iter().map(|it| self.value(it, &editor)).collect()
+        hidden
+            .iter()
+            .map(|it| self.value(it, &editor, progress))
+            .collect()
     }
 
-    fn value(&self, hidden: &Hidden, editor: &Editor) -> Result<Secret> {
+    fn value(&self, hidden: &Hidden, editor: &Editor, progress: &dyn Progress) -> Result<Secret> {
         let cluster = self.cluster;
         let files = |pool| pull_files::of(cluster, &cluster.pools[pool], Values::Revealed(editor));
         Ok(match hidden {
             Hidden::CloudInit(pool) => {
-                let data = UserData::new(cluster, &cluster.pools[pool], None, files(pool)?);
-                Secret::new(data.cloud_init()?)
+                let pool = &cluster.pools[pool];
+                Secret::new(self.revealed(pool, Format::CloudInit, editor, progress)?)
             }
             Hidden::PullFile(pool, path) => {
                 let file = files(pool)?.into_iter().find(|file| file.path == *path);
@@ -46,7 +48,9 @@ impl Catalogue<'_> {
                 )
             }
             Hidden::File(body) => spliced(body, editor)?,
-            Hidden::Base64(inner) => Secret::new(in_base64(self.value(inner, editor)?.expose())),
+            Hidden::Base64(inner) => {
+                Secret::new(in_base64(self.value(inner, editor, progress)?.expose()))
+            }
             Hidden::Certificate(name) => Secret::new(editor.secrets().require(name)?.bundle()),
             Hidden::PrivateKey(name) => editor.reveal(name)?,
         })

@@ -5,8 +5,10 @@
 mod catalogue;
 mod documents;
 mod hidden;
+mod multipart;
 mod pull_files;
 mod render;
+mod size;
 mod user_data;
 
 pub use catalogue::{Artifact, Catalogue, NoMatch, Source};
@@ -14,4 +16,5 @@ pub use documents::{Document, Subject};
 pub use hidden::in_base64;
 pub use pull_files::{Values, paths as pull_paths};
 pub use render::{Kept, Rendered, keep};
+pub use size::{Oversize, foresee as foresee_size};
 pub use user_data::{IDENTITY_PATH, identity};

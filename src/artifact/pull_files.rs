@@ -14,6 +14,10 @@ use crate::secrets::{Editor, Name, Secrets};
 /// A trial's store takes any. With none, a node would look for a cloud's metadata service.
 const TRIAL_CREDENTIALS: &str = "AWS_ACCESS_KEY_ID=trial\nAWS_SECRET_ACCESS_KEY=trial\n";
 
+/// What is allowed for the text of a key, and for the store's credentials, before they are there.
+const KEY_BYTES: usize = 96;
+const CREDENTIALS_BYTES: usize = 512;
+
 #[derive(Clone, Copy)]
 pub enum Values<'a> {
     Named(&'a Secrets),
@@ -49,6 +53,23 @@ pub(super) fn of(cluster: &Cluster, pool: &Pool, values: Values) -> Result<Vec<F
             _ => pull::settings(pull, root).to_text()?,
         };
         Ok(File { path, mode, text })
+    };
+    paths(cluster, pool).into_iter().map(file).collect()
+}
+
+/// Files as large as those of [`of`] are expected to be.
+pub(super) fn stand_ins(cluster: &Cluster, pool: &Pool) -> Vec<File> {
+    let Some(pull) = cluster.pull.as_ref().filter(|_| pool.pulling.is_some()) else {
+        return Vec::new();
+    };
+    let file = |(path, mode)| {
+        let text = match path {
+            POOL_KEY_PATH => "x".repeat(KEY_BYTES),
+            STORE_ENVIRONMENT_PATH => "x".repeat(CREDENTIALS_BYTES),
+            // It has the same keys as the settings, but for the root key and the version.
+            _ => serde_json::json!(pull).to_string() + &"x".repeat(2 * KEY_BYTES),
+        };
+        File { path, mode, text }
     };
     paths(cluster, pool).into_iter().map(file).collect()
 }

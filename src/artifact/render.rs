@@ -8,8 +8,8 @@ use time::OffsetDateTime;
 
 use super::pull_files::{self, Values};
 use super::user_data::UserData;
-use super::{Artifact, Catalogue, Source};
-use crate::cluster::Config;
+use super::{Artifact, Catalogue, Source, size};
+use crate::cluster::{Config, Format, Host, Pool};
 use crate::issuer;
 use crate::node::{self, Layer};
 use crate::pki::{self, Difference, Kind};
@@ -103,7 +103,11 @@ impl Catalogue<'_> {
                 Source::CloudInit(pool, _) | Source::Ignition(pool, _) => {
                     unset.extend(pull_files::credentials_of(cluster, pool));
                     unset.retain(|name| secrets.get(name).is_none());
-                    self.user_data(artifact, Values::Named(&secrets))?
+                    let bytes = self.user_data(artifact, Values::Named(&secrets))?;
+                    if pool.pulling.is_none() {
+                        check_size(pool, parts_of(artifact)?.2, &bytes, progress)?;
+                    }
+                    bytes
                 }
                 Source::Certificate(name) => secrets.require(name)?.bundle().into_bytes(),
                 Source::Issuer(document) => {
@@ -118,20 +122,33 @@ impl Catalogue<'_> {
 
     /// Issues nothing.
     pub fn user_data(&self, artifact: &Artifact, values: Values) -> Result<Vec<u8>> {
+        let (pool, host, format) = parts_of(artifact)?;
+        self.user_data_of(pool, host, format, values)
+    }
+
+    fn user_data_of(
+        &self,
+        pool: &Pool,
+        host: Option<&Host>,
+        format: Format,
+        values: Values,
+    ) -> Result<Vec<u8>> {
         let cluster = self.cluster;
-        let data = |pool, host| {
-            anyhow::Ok(UserData::new(
-                cluster,
-                pool,
-                host,
-                pull_files::of(cluster, pool, values)?,
-            ))
-        };
-        match artifact.source {
-            Source::CloudInit(pool, host) => data(pool, host)?.cloud_init(),
-            Source::Ignition(pool, host) => data(pool, host)?.ignition(cluster.ignition.version),
-            _ => bail!("{} is not user data", artifact.name),
-        }
+        let files = pull_files::of(cluster, pool, values)?;
+        UserData::new(cluster, pool, host, files).bytes(format, cluster.ignition.version)
+    }
+
+    /// With its secrets, which only now can be measured.
+    pub(super) fn revealed(
+        &self,
+        pool: &Pool,
+        format: Format,
+        editor: &Editor,
+        progress: &dyn Progress,
+    ) -> Result<Vec<u8>> {
+        let bytes = self.user_data_of(pool, None, format, Values::Revealed(editor))?;
+        check_size(pool, format, &bytes, progress)?;
+        Ok(bytes)
     }
 
     /// User data as a machine needs it: with its secrets, so never for the store or a log.
@@ -146,7 +163,8 @@ impl Catalogue<'_> {
         if artifact.pulling_pool().is_none() {
             return Ok(rendered.into_iter().flat_map(|one| one.bytes).collect());
         }
-        self.user_data(artifact, Values::Revealed(&Editor::open(access, progress)?))
+        let (pool, _, format) = parts_of(artifact)?;
+        self.revealed(pool, format, &Editor::open(access, progress)?, progress)
     }
 
     /// The secrets with `asked` issued. If anything has to be written, all that is due is issued
@@ -182,6 +200,23 @@ impl Catalogue<'_> {
         }
         Ok(secrets)
     }
+}
+
+fn parts_of<'a>(artifact: &Artifact<'a>) -> Result<(&'a Pool, Option<&'a Host>, Format)> {
+    match artifact.source {
+        Source::CloudInit(pool, host) => Ok((pool, host, Format::CloudInit)),
+        Source::Ignition(pool, host) => Ok((pool, host, Format::Ignition)),
+        _ => bail!("{} is not user data", artifact.name),
+    }
+}
+
+fn check_size(pool: &Pool, format: Format, bytes: &[u8], progress: &dyn Progress) -> Result<()> {
+    match size::judge(pool, format, bytes.len(), "has") {
+        Some(found) if found.is_refused => return Err(found.invalid.into()),
+        Some(found) => progress.warn(&found.invalid.to_string()),
+        None => {}
+    }
+    Ok(())
 }
 
 /// Puts artifacts in the store.

@@ -11,7 +11,8 @@ use base64::prelude::BASE64_STANDARD;
 use serde::Serialize;
 use serde_json::{Value, json};
 
-use crate::cluster::{Cluster, Host, IgnitionVersion, Pool};
+use super::multipart;
+use crate::cluster::{Cluster, Format, Host, IgnitionVersion, OwnUserData, Pool};
 use crate::render::yaml::quoted;
 
 pub const IDENTITY_PATH: &str = "/etc/kbuild/identity.json";
@@ -32,6 +33,7 @@ pub(super) struct UserData<'a> {
     /// Sorted and without repeats, which Ignition refuses.
     keys: BTreeSet<&'a str>,
     more_files: Vec<File>,
+    own: &'a OwnUserData,
 }
 
 impl<'a> UserData<'a> {
@@ -49,10 +51,18 @@ impl<'a> UserData<'a> {
             user: &cluster.ssh.user,
             keys: keys.map(|key| key.as_str()).collect(),
             more_files,
+            own: &pool.user_data,
         }
     }
 
-    pub fn cloud_init(&self) -> Result<Vec<u8>> {
+    pub fn bytes(&self, format: Format, version: IgnitionVersion) -> Result<Vec<u8>> {
+        match format {
+            Format::CloudInit => self.cloud_init(),
+            Format::Ignition => self.ignition(version),
+        }
+    }
+
+    fn cloud_init(&self) -> Result<Vec<u8>> {
         let mut lines = vec!["#cloud-config".to_owned()];
         if let Some(host) = self.host {
             lines.push(format!("hostname: {}", quoted(host)));
@@ -76,10 +86,14 @@ impl<'a> UserData<'a> {
             lines.push(format!("    permissions: \"{mode:04o}\""));
             lines.push(format!("    content: {}", quoted(text)));
         }
-        Ok((lines.join("\n") + "\n").into_bytes())
+        let config = lines.join("\n") + "\n";
+        Ok(match &self.own.cloud_init[..] {
+            [] => config.into_bytes(),
+            parts => multipart::of(parts, &config).into_bytes(),
+        })
     }
 
-    pub fn ignition(&self, version: IgnitionVersion) -> Result<Vec<u8>> {
+    fn ignition(&self, version: IgnitionVersion) -> Result<Vec<u8>> {
         let mut user = json!({ "name": self.user });
         if !self.keys.is_empty() {
             user["sshAuthorizedKeys"] = json!(self.keys);
@@ -94,11 +108,16 @@ impl<'a> UserData<'a> {
             let rule = format!("{} {SUDO_RULE}\n", self.user);
             files.push(ignition_file("/etc/sudoers.d/kbuild", 0o440, &rule));
         }
-        let document = json!({
+        let mut document = json!({
             "ignition": { "version": format!("{version}.0") },
             "passwd": { "users": [user] },
             "storage": { "files": files },
         });
+        if !self.own.ignition.is_empty() {
+            let parts = self.own.ignition.iter();
+            let sources = parts.map(|part| json!({ "source": data_url(&part.text) }));
+            document["ignition"]["config"] = json!({ "merge": Value::from_iter(sources) });
+        }
         // The crate judges the text but does not write it: it would add a null for each field it
         // knows, and so tie these bytes to its own version.
         let text = serde_json::to_string_pretty(&document)? + "\n";
@@ -136,8 +155,12 @@ pub fn identity(cluster: &str, pool: &str, host: Option<&str>) -> Result<String>
     Ok(serde_json::to_string(&identity)? + "\n")
 }
 
+fn data_url(text: &str) -> String {
+    format!("data:;base64,{}", BASE64_STANDARD.encode(text))
+}
+
 fn ignition_file(path: &str, mode: u32, text: &str) -> Value {
-    let source = format!("data:;base64,{}", BASE64_STANDARD.encode(text));
+    let source = data_url(text);
     json!({ "contents": { "source": source }, "mode": mode, "overwrite": true, "path": path })
 }
 
@@ -156,6 +179,7 @@ mod tests {
             user: "ops",
             keys: ["ssh-ed25519 AAAA \"é\u{2028}🔑"].into(),
             more_files: Vec::new(),
+            own: &OwnUserData::default(),
         };
         let expected = r#"#cloud-config
 hostname: "010"

@@ -16,6 +16,7 @@ mod platform;
 mod pull;
 mod sources;
 mod text;
+mod user_data;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
@@ -41,6 +42,7 @@ pub use sources::{
     Base, CacheUrl, IgnitionVersion, KernelArg, KubernetesSource, MirrorUrl, Package, Size, Suite,
 };
 pub use text::{Account, Invalid, Name, nearest, one_of};
+pub use user_data::{Format, OwnUserData, UserPart};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 pub struct Cluster {
@@ -201,6 +203,8 @@ pub struct Pool {
     /// There for a pool on a platform.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub placement: Option<Placement>,
+    #[serde(skip_serializing_if = "OwnUserData::is_empty")]
+    pub user_data: OwnUserData,
     pub labels: BTreeMap<Label, LabelValue>,
     pub taints: BTreeSet<Taint>,
     pub max_unavailable: MaxUnavailable,

@@ -22,6 +22,7 @@ mod settings;
 mod starter;
 #[cfg(test)]
 mod tests;
+mod user_data;
 mod values;
 
 pub use files::{Files, Folder};
@@ -92,6 +93,7 @@ fn cluster(spec: &mut Table, library: &Library) -> Option<Cluster> {
         providers: &mut providers,
         machines: &mut machines,
         has_pull_table: spec.has("pull"),
+        ignition: ignition.version,
     };
     let pools = pools::pools(spec, &mut around);
 
@@ -129,6 +131,7 @@ fn cluster(spec: &mut Table, library: &Library) -> Option<Cluster> {
     if spec.place.is_all_valid() {
         machines::check(spec, &cluster);
         service_accounts::check(spec, &cluster);
+        user_data::check(spec, &cluster);
     }
     Some(cluster)
 }

@@ -9,10 +9,10 @@ use super::providers::{Providers, platform_of};
 use super::pull::PullingKeys;
 use super::reader::{At, Field, Place, Table};
 use super::recipes::Library;
-use super::values;
+use super::{user_data, values};
 use crate::cluster::{
-    Cidr, Config, Controller, Host, Image, Invalid, Label, LabelValue, Managed, MaxUnavailable,
-    Name, Placement, Pool, Role, Span, Ssh, Taint,
+    Cidr, Config, Controller, Host, IgnitionVersion, Image, Invalid, Label, LabelValue, Managed,
+    MaxUnavailable, Name, OwnUserData, Placement, Pool, Role, Span, Ssh, Taint,
 };
 use crate::recipe::{KUBEADM, KUBERNETES};
 
@@ -27,6 +27,7 @@ pub struct PoolKeys<'d> {
     name: Option<Name>,
     image: Option<Name>,
     placement: Option<Placement>,
+    user_data: OwnUserData,
     labels: BTreeMap<Label, LabelValue>,
     taints: BTreeSet<Taint>,
     max_unavailable: MaxUnavailable,
@@ -74,6 +75,7 @@ impl PoolKeys<'_> {
             pulling: self.pulling.and_then(|keys| keys.finish(nodes)),
             managed: self.managed,
             placement: self.placement,
+            user_data: self.user_data,
             labels: self.labels,
             taints: self.taints,
             max_unavailable: self.max_unavailable,
@@ -93,6 +95,7 @@ pub struct Around<'a, 'd> {
     pub providers: &'a mut Providers<'d>,
     pub machines: &'a mut MachinesKeys,
     pub has_pull_table: bool,
+    pub ignition: IgnitionVersion,
 }
 
 /// In the order of the text.
@@ -156,6 +159,9 @@ fn pool<'d>(field: &Field<'d>, table: &mut Table<'d>, around: &mut Around) -> Po
         role,
         image: image.map(|image| image.name.clone()),
         placement,
+        user_data: table.table("user_data", |own| {
+            user_data::read(own, library.files, around.ignition)
+        }),
         hosts: hosts
             .iter()
             .map(|field| host(field, ssh, library))

@@ -37,6 +37,7 @@ mod secrets;
 mod servers;
 mod sources;
 mod spec;
+mod stock;
 mod support;
 mod trial;
 mod yaml;
