@@ -40,7 +40,7 @@ pub fn project_at(spec: &Path, reference: &str) -> Result<Option<Snapshot>> {
         return Ok(None);
     };
     let checked = spec::parse(&format!("{reference}:{}", name.display()), &bytes, &tree);
-    let Some(cluster) = checked.value else {
+    let Some(mut cluster) = checked.value else {
         let errors = checked.diagnostics.iter();
         let errors = errors.filter(|found| found.severity == Severity::Error);
         let errors: Vec<_> = errors.take(5).map(|found| found.render(false)).collect();
@@ -64,8 +64,12 @@ pub fn project_at(spec: &Path, reference: &str) -> Result<Option<Snapshot>> {
         }
     }
     let unreadable = |what: &str| format!("cannot read {what} as it is in {reference}");
+    let lock = lock::read(copy.path()).with_context(|| unreadable(lock::FILE_NAME))?;
+    if let Some(lock) = &lock {
+        lock.pin_pools(&mut cluster);
+    }
     Ok(Some(Snapshot {
-        lock: lock::read(copy.path()).with_context(|| unreadable(lock::FILE_NAME))?,
+        lock,
         secrets: Secrets::read(&copy.path().join(secrets::FOLDER), &cluster.name)
             .with_context(|| unreadable(secrets::FOLDER))?,
         commit: tree.commit.clone(),

@@ -60,6 +60,14 @@ impl<'a> Artifact<'a> {
         }
     }
 
+    /// Whether it names something that the lock pins for a stock image.
+    pub fn needs_pins(&self) -> bool {
+        match self.source {
+            Source::CloudInit(pool, _) | Source::Ignition(pool, _) => pool.bootstrap.is_some(),
+            _ => false,
+        }
+    }
+
     /// A host's own config or user data matches only from `KIND/POOL/` on, as a pool may have thousands.
     fn matches(&self, prefix: &str) -> bool {
         let Some(rest) = self.name.strip_prefix(prefix) else {

@@ -2,6 +2,7 @@
 //!
 //! No artifact holds a secret. Images are named here, but built by [`crate::image`].
 
+mod bootstrap;
 mod catalogue;
 mod documents;
 mod hidden;

@@ -8,12 +8,14 @@ use kbuild_store::Digest;
 use super::hidden::in_base64;
 use crate::cluster::UserPart;
 
+const SCRIPT: &str = "text/x-shellscript";
 const APPEND: &str = "dict(no_replace,recurse_list)+list(append)+str()";
 /// Of two entries for one user, cloud-init believes the first.
 const PREPEND: &str = "dict(no_replace,recurse_list)+list(prepend)+str()";
 
-pub(super) fn of(parts: &[UserPart], config: &str) -> String {
-    // No text holds its own hash. kbuild's config has no line that starts as a boundary does.
+/// `script` runs after all others.
+pub(super) fn of(parts: &[UserPart], config: &str, script: Option<&str>) -> String {
+    // No text holds its own hash. kbuild's own have no line that starts as a boundary does.
     let texts = String::from_iter(parts.iter().map(|part| part.text.as_str()));
     let boundary = format!("kbuild-{:.32}", Digest::of(texts.as_bytes()).to_string());
     let mut whole =
@@ -24,7 +26,7 @@ pub(super) fn of(parts: &[UserPart], config: &str) -> String {
             "\n--{boundary}\nContent-Type: {media_type}\n\
              Content-Disposition: attachment; filename=\"{name}\"\n"
         );
-        if media_type != "text/x-shellscript" {
+        if media_type != SCRIPT {
             whole += &format!("Merge-Type: {merge}\n");
         }
         // cloud-init garbles any other text that is not encoded.
@@ -41,5 +43,8 @@ pub(super) fn of(parts: &[UserPart], config: &str) -> String {
         add(&name, part.media_type, APPEND, &part.text);
     }
     add("kbuild", "text/cloud-config", PREPEND, config);
+    if let Some(script) = script {
+        add("zz-kbuild", SCRIPT, "", script);
+    }
     whole + &format!("\n--{boundary}--\n")
 }

@@ -8,7 +8,7 @@ use time::OffsetDateTime;
 
 use super::pull_files::{self, Values};
 use super::user_data::UserData;
-use super::{Artifact, Catalogue, Source, size};
+use super::{Artifact, Catalogue, Source, bootstrap, size};
 use crate::cluster::{Config, Format, Host, Pool};
 use crate::issuer;
 use crate::node::{self, Layer};
@@ -134,7 +134,11 @@ impl Catalogue<'_> {
         values: Values,
     ) -> Result<Vec<u8>> {
         let cluster = self.cluster;
-        let files = pull_files::of(cluster, pool, values)?;
+        let mut files = match &pool.bootstrap {
+            Some(own) => bootstrap::files(pool, own.pins()?.agent),
+            None => Vec::new(),
+        };
+        files.extend(pull_files::of(cluster, pool, values)?);
         UserData::new(cluster, pool, host, files).bytes(format, cluster.ignition.version)
     }
 

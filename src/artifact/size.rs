@@ -1,9 +1,10 @@
 //! How much user data each platform takes, and whether a pool's fits.
 
 use anyhow::Result;
+use kbuild_store::download::Sha256;
 
-use super::pull_files;
 use super::user_data::UserData;
+use super::{bootstrap, pull_files};
 use crate::cluster::{Cluster, Format, Invalid, Platform, Pool};
 
 pub struct Oversize {
@@ -45,7 +46,7 @@ fn is_asked_for(pool: &Pool, format: Format) -> bool {
     let has_parts = !own.cloud_init.is_empty() || !own.ignition.is_empty();
     match has_parts {
         true => !own.parts(format).is_empty(),
-        false => own.limit.is_some(),
+        false => own.limit.is_some() || pool.bootstrap.is_some(),
     }
 }
 
@@ -69,7 +70,9 @@ pub fn foresee(cluster: &Cluster, pool: &Pool) -> Result<Option<Oversize>> {
         return Ok(None);
     }
     let host = pool.hosts.values().max_by_key(|host| host.name.len());
-    let data = UserData::new(cluster, pool, host, pull_files::stand_ins(cluster, pool));
+    let mut files = bootstrap::files(pool, Sha256::of(b""));
+    files.extend(pull_files::stand_ins(cluster, pool));
+    let data = UserData::new(cluster, pool, host, files);
     let mut formats = vec![Format::CloudInit, Format::Ignition];
     formats.retain(|format| is_asked_for(pool, *format));
     if formats.is_empty() {

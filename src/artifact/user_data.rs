@@ -11,7 +11,7 @@ use base64::prelude::BASE64_STANDARD;
 use serde::Serialize;
 use serde_json::{Value, json};
 
-use super::multipart;
+use super::{bootstrap, multipart};
 use crate::cluster::{Cluster, Format, Host, IgnitionVersion, OwnUserData, Pool};
 use crate::render::yaml::quoted;
 
@@ -34,6 +34,7 @@ pub(super) struct UserData<'a> {
     keys: BTreeSet<&'a str>,
     more_files: Vec<File>,
     own: &'a OwnUserData,
+    is_stock: bool,
 }
 
 impl<'a> UserData<'a> {
@@ -52,6 +53,7 @@ impl<'a> UserData<'a> {
             keys: keys.map(|key| key.as_str()).collect(),
             more_files,
             own: &pool.user_data,
+            is_stock: pool.bootstrap.is_some(),
         }
     }
 
@@ -81,15 +83,22 @@ impl<'a> UserData<'a> {
         lines.push(format!("write_files:\n  - path: {}", quoted(IDENTITY_PATH)));
         lines.push("    permissions: \"0644\"".into());
         lines.push(format!("    content: {}", quoted(&self.identity()?)));
-        for File { path, mode, text } in &self.more_files {
+        let mut write = |path: &str, mode: u32, text: &str| {
             lines.push(format!("  - path: {}", quoted(path)));
             lines.push(format!("    permissions: \"{mode:04o}\""));
             lines.push(format!("    content: {}", quoted(text)));
+        };
+        for (name, text) in bootstrap::units().iter().filter(|_| self.is_stock) {
+            write(&format!("/etc/systemd/system/{name}"), 0o644, text);
         }
+        for File { path, mode, text } in &self.more_files {
+            write(path, *mode, text);
+        }
+        let start = self.is_stock.then_some(bootstrap::START);
         let config = lines.join("\n") + "\n";
         Ok(match &self.own.cloud_init[..] {
-            [] => config.into_bytes(),
-            parts => multipart::of(parts, &config).into_bytes(),
+            [] if start.is_none() => config.into_bytes(),
+            parts => multipart::of(parts, &config, start).into_bytes(),
         })
     }
 
@@ -113,6 +122,13 @@ impl<'a> UserData<'a> {
             "passwd": { "users": [user] },
             "storage": { "files": files },
         });
+        if self.is_stock {
+            let units = bootstrap::units().map(|(name, text)| match name {
+                bootstrap::PULL_UNIT => json!({ "contents": text, "enabled": true, "name": name }),
+                _ => json!({ "contents": text, "name": name }),
+            });
+            document["systemd"] = json!({ "units": units });
+        }
         if !self.own.ignition.is_empty() {
             let parts = self.own.ignition.iter();
             let sources = parts.map(|part| json!({ "source": data_url(&part.text) }));
@@ -180,6 +196,7 @@ mod tests {
             keys: ["ssh-ed25519 AAAA \"é\u{2028}🔑"].into(),
             more_files: Vec::new(),
             own: &OwnUserData::default(),
+            is_stock: false,
         };
         let expected = r#"#cloud-config
 hostname: "010"

@@ -32,7 +32,10 @@ struct Row {
 }
 
 pub fn run(context: &Context, args: &Args) -> Result<()> {
-    let project = Project::load(context)?;
+    let mut project = Project::load(context)?;
+    super::lock::pin_pools(context, &mut project, |all| {
+        (all.select(&args.prefixes)).is_ok_and(|some| some.iter().any(|one| one.needs_pins()))
+    })?;
     let catalogue = Catalogue::of(&project.cluster)?;
     let selected = catalogue.select(&args.prefixes).map_err(wrong_call)?;
     let graph = context.graph()?;

@@ -7,6 +7,7 @@ use serde_json::json;
 
 use super::project::Project;
 use super::{Context, Exit, output};
+use crate::artifact::Catalogue;
 use crate::cache::Supply;
 use crate::lock::{self, Change, Lock, Options};
 
@@ -41,6 +42,22 @@ pub(super) fn settle(context: &Context, project: &Project, supply: &Supply) -> R
         output::note(&format!("kbuild.lock: {line}"));
     }
     Ok(lock)
+}
+
+/// Settles the lock if a pool on a stock image lacks its pins, and they are needed.
+pub(super) fn pin_pools(
+    context: &Context,
+    project: &mut Project,
+    is_needed: impl FnOnce(&Catalogue) -> bool,
+) -> Result<()> {
+    let are_pinned = (project.cluster.stock_pools()).all(|(_, own)| own.pins.is_some());
+    if are_pinned || !is_needed(&Catalogue::of(&project.cluster)?) {
+        return Ok(());
+    }
+    let graph = context.graph()?;
+    let lock = settle(context, project, &context.supply(project, &graph)?)?;
+    lock.pin_pools(&mut project.cluster);
+    Ok(())
 }
 
 fn settle_updating(

@@ -42,7 +42,7 @@ impl Project {
         let folder = Folder::new(folder_of(&spec_path))?;
         let checked = spec::parse(&spec_path.to_string_lossy(), &bytes, &folder);
         print(&checked.diagnostics);
-        let Some(cluster) = checked.value else {
+        let Some(mut cluster) = checked.value else {
             if context.globals.json {
                 // A closed pipe must not turn an invalid spec into a success.
                 let _ =
@@ -60,6 +60,12 @@ impl Project {
             return Err(Exit::InvalidSpec.into());
         };
         let dir = folder.dir().to_owned();
+        // A damaged lock is reported by the commands that need it.
+        if cluster.stock_pools().next().is_some()
+            && let Ok(Some(lock)) = crate::lock::read(&dir)
+        {
+            lock.pin_pools(&mut cluster);
+        }
         let mut project = Self {
             places: context.places(&dir),
             dir,

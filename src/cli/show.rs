@@ -27,7 +27,10 @@ pub struct Args {
 }
 
 pub fn run(context: &Context, args: &Args) -> Result<()> {
-    let project = Project::load(context)?;
+    let mut project = Project::load(context)?;
+    super::lock::pin_pools(context, &mut project, |all| {
+        all.find(&args.name).is_ok_and(|one| one.needs_pins())
+    })?;
     let catalogue = Catalogue::of(&project.cluster)?;
     let artifact = catalogue.find(&args.name).map_err(wrong_call)?;
     if args.explain {

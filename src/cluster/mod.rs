@@ -4,6 +4,7 @@
 //! no trace. Only [`crate::spec`] makes a [`Cluster`], and every name in one refers to something that
 //! is there. Serialising a part of it leaves out each [`Origin`], so the result is fit to hash.
 
+mod bootstrap;
 mod config;
 mod flags;
 mod keys;
@@ -26,6 +27,7 @@ pub use kbuild_agent::config::Probe;
 pub use kbuild_images::Arch;
 use serde::Serialize;
 
+pub use bootstrap::{Bootstrap, Pins, STOCK_BIN};
 pub use config::{
     Assignment, Body, Check, Config, Content, Entry, Said, Setting, UnitChoice, User,
 };
@@ -78,6 +80,10 @@ impl Cluster {
 
     pub fn pulling_pools(&self) -> impl Iterator<Item = (&Pool, &Pulling)> {
         (self.pools.values()).filter_map(|pool| Some((pool, pool.pulling.as_ref()?)))
+    }
+
+    pub fn stock_pools(&self) -> impl Iterator<Item = (&Pool, &Bootstrap)> {
+        (self.pools.values()).filter_map(|pool| Some((pool, pool.bootstrap.as_ref()?)))
     }
 
     pub fn managed_pools(&self) -> impl Iterator<Item = (&Pool, &Managed)> {
@@ -205,6 +211,9 @@ pub struct Pool {
     pub placement: Option<Placement>,
     #[serde(skip_serializing_if = "OwnUserData::is_empty")]
     pub user_data: OwnUserData,
+    /// There for a pool that pulls, has no image, and fetches the agent at its first boot.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub bootstrap: Option<Bootstrap>,
     pub labels: BTreeMap<Label, LabelValue>,
     pub taints: BTreeSet<Taint>,
     pub max_unavailable: MaxUnavailable,

@@ -16,6 +16,8 @@ use crate::cluster::Cluster;
 
 const VENDOR: &str = "kbuild.vendor";
 const PREFIX: &str = "kbuild-agent-";
+/// That of a stock image is not known.
+const ANY_LIBC: &str = "999";
 const ZSTD_LEVEL: i32 = 3;
 
 /// Whether the spec names no agent, or the one from which `pinned` was taken.
@@ -40,7 +42,9 @@ pub fn pin(
         .flat_map(|image| &image.packages)
         .filter(|p| p.name == "libc6");
     let oldest_libc = libcs.map(|libc| Version(&libc.version)).min();
-    let libc = oldest_libc.map_or("0", |version| version.0);
+    let has_image = cluster.images.values().any(|image| image.arch == arch);
+    let unknown = if has_image { "0" } else { ANY_LIBC };
+    let libc = oldest_libc.map_or(unknown, |version| version.0);
     let (_, bytes) = first_that_fits(dir, cluster, arch, |bytes| {
         (Program::parse(bytes).and_then(|program| program.check_runs_on(arch, libc)))
             .with_context(|| format!("cannot be the agent of {arch} images"))
@@ -50,6 +54,7 @@ pub fn pin(
     Ok(LockedAgent {
         blake3: digest,
         size,
+        sha256: None,
         source,
     })
 }

@@ -52,6 +52,10 @@ fn pins(lock: &Lock) -> BTreeMap<(String, String), (String, String)> {
     for (arch, agent) in &lock.agents {
         let pin = (agent.blake3.short(), agent.blake3.to_string());
         pins.insert(("agent".to_owned(), arch.to_string()), pin);
+        if let Some(hash) = agent.sha256 {
+            let pin = (format!("sha256:{hash:.12}"), hash.to_string());
+            pins.insert(("agent".to_owned(), format!("{arch} for mirrors")), pin);
+        }
     }
     for (product, locked) in &lock.programs {
         for (arch, files) in &locked.files {

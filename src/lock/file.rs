@@ -13,9 +13,9 @@ use super::{LockedProduct, Product};
 use crate::committed::{Committed, Versioned};
 
 pub const NAME: &str = "kbuild.lock";
-/// Version 2 adds components, URL files and container images, and 3 adds kubeadm. A lock is written
-/// in the lowest version that can hold it.
-const VERSION: u32 = 3;
+/// Version 2 adds components, URL files and container images, 3 adds kubeadm, and 4 an agent's
+/// SHA-256. A lock is written in the lowest version that can hold it.
+const VERSION: u32 = 4;
 const FILE: Committed = Committed {
     name: NAME,
     versions: 1..=VERSION,
@@ -57,8 +57,10 @@ fn render(lock: &Lock) -> Result<String> {
         image.request.components.is_empty() && image.files.is_empty() && image.containers.is_empty()
     };
     let stored = Stored {
-        version: if lock.programs.contains_key(&Product::Kubeadm) {
+        version: if lock.agents.values().any(|agent| agent.sha256.is_some()) {
             VERSION
+        } else if lock.programs.contains_key(&Product::Kubeadm) {
+            3
         } else if lock.images.values().all(is_plain) {
             1
         } else {
@@ -157,8 +159,8 @@ depends = "b"
                 "<<<<<<< HEAD",
                 "kbuild.lock:6: a merge conflict",
             ),
-            ("version = 1", "version = 4\nnew = 1", "upgrade kbuild"),
-            ("version = 1", "version = 4", "upgrade kbuild"),
+            ("version = 1", "version = 5\nnew = 1", "upgrade kbuild"),
+            ("version = 1", "version = 5", "upgrade kbuild"),
             ("\"2222", "\"", "kbuild.lock:30: a SHA-256"),
             ("depends", "depend", "kbuild.lock:31: unknown field"),
             (package, &package.repeat(2), "lists a twice"),

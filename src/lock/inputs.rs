@@ -92,6 +92,11 @@ impl Lock {
             let inputs = self.inputs_of(image, &Product::ALL)?.into_iter();
             all.extend(inputs.map(|input| (input.to_string(), input)));
         }
+        for (&arch, agent) in self.agents.iter().filter(|(_, it)| it.sha256.is_some()) {
+            let programs = self.program_checksums(&Product::ALL, arch);
+            let inputs = (programs.map(Input::Download)).chain([Input::Agent(agent.blob())]);
+            all.extend(inputs.map(|input| (input.to_string(), input)));
+        }
         Ok(all)
     }
 }

@@ -13,6 +13,7 @@ mod model;
 mod programs;
 mod resolve;
 mod settle;
+mod stock;
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -31,6 +32,7 @@ use mirrors::Mirrors;
 pub use model::{Lock, LockedPackage, Origin};
 pub use programs::{LockedProduct, Product, fetch as fetch_programs};
 pub use settle::{UnknownName, mismatch, settle};
+pub use stock::arches as stock_arches;
 
 /// What the spec and its recipes ask of the lock.
 #[derive(Clone, Debug, Default)]

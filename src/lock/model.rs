@@ -51,6 +51,9 @@ impl Lock {
 pub(super) struct LockedAgent {
     pub blake3: Digest,
     pub size: u64,
+    /// Where a pool on a stock image fetches it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub sha256: Option<Sha256>,
     /// `[sources] agent` as it was written when this was pinned.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub source: Option<PathBuf>,

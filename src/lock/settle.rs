@@ -22,6 +22,7 @@ use super::programs::{Product, Wish};
 use super::resolve::{self, Renew};
 use super::{
     ImageNeeds, Input, Lock, LockedPackage, Needs, Options, agent, changes, file, files, mirrors,
+    stock,
 };
 use crate::cluster::Cluster;
 
@@ -142,7 +143,8 @@ impl<'a> Asked<'a> {
     }
 
     fn arches(&self) -> BTreeSet<Arch> {
-        self.requests.iter().map(|(_, r)| r.arch).collect()
+        let of_images = self.requests.iter().map(|(_, r)| r.arch);
+        of_images.chain(stock::arches(self.cluster)).collect()
     }
 
     fn mismatch(&self, lock: &Lock) -> Option<String> {
@@ -167,7 +169,8 @@ impl<'a> Asked<'a> {
             return Some("it has an image that the spec has not".to_owned());
         }
         let is_pinned = |arch: &Arch| {
-            let pinned = lock.agents.get(arch);
+            let is_fetched = stock::arches(self.cluster).contains(arch);
+            let pinned = (lock.agents.get(arch)).filter(|it| !is_fetched || it.sha256.is_some());
             pinned.is_some_and(|pinned| agent::is_current(pinned, self.cluster, *arch))
         };
         let unpinned = self.arches().into_iter().find(|arch| !is_pinned(arch));
@@ -220,6 +223,7 @@ impl Job<'_> {
             .programs
             .choose(self.graph, &old, update, offline)?;
         let fresh_agents = self.pin_agents(&old, &mut new)?;
+        stock::hash_agents(self.graph, self.dir, self.cluster, &mut new)?;
         if self.options.locked && new != old {
             return refuse("--update found something to change");
         }

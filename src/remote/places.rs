@@ -52,6 +52,9 @@ impl Places {
         if let Some(own) = kubernetes.and_then(|it| it.options.service_accounts.as_mut()) {
             own.trial_folder = Some(trial.join("discovery-store"));
         }
+        // A trial has no stock image to start them from.
+        let stock = (cluster.pools.values_mut()).filter(|pool| pool.bootstrap.is_some());
+        (stock.filter_map(|pool| pool.pulling.as_mut())).for_each(|it| it.count.min = 0);
     }
 
     pub fn is_trial(&self) -> bool {

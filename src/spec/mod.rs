@@ -5,6 +5,7 @@
 //! Parsing is pure: the files that a spec names come through
 //! [`Files`]. [`Starter`] goes the other way, and writes a first spec.
 
+mod bootstrap;
 mod checks;
 mod config;
 mod files;

@@ -9,10 +9,10 @@ use super::providers::{Providers, platform_of};
 use super::pull::PullingKeys;
 use super::reader::{At, Field, Place, Table};
 use super::recipes::Library;
-use super::{user_data, values};
+use super::{bootstrap, user_data, values};
 use crate::cluster::{
-    Cidr, Config, Controller, Host, IgnitionVersion, Image, Invalid, Label, LabelValue, Managed,
-    MaxUnavailable, Name, OwnUserData, Placement, Pool, Role, Span, Ssh, Taint,
+    Bootstrap, Cidr, Config, Controller, Host, IgnitionVersion, Image, Invalid, Label, LabelValue,
+    Managed, MaxUnavailable, Name, OwnUserData, Placement, Pool, Role, Span, Ssh, Taint,
 };
 use crate::recipe::{KUBEADM, KUBERNETES};
 
@@ -28,6 +28,7 @@ pub struct PoolKeys<'d> {
     image: Option<Name>,
     placement: Option<Placement>,
     user_data: OwnUserData,
+    bootstrap: Option<Bootstrap>,
     labels: BTreeMap<Label, LabelValue>,
     taints: BTreeSet<Taint>,
     max_unavailable: MaxUnavailable,
@@ -76,6 +77,7 @@ impl PoolKeys<'_> {
             managed: self.managed,
             placement: self.placement,
             user_data: self.user_data,
+            bootstrap: self.bootstrap,
             labels: self.labels,
             taints: self.taints,
             max_unavailable: self.max_unavailable,
@@ -159,6 +161,7 @@ fn pool<'d>(field: &Field<'d>, table: &mut Table<'d>, around: &mut Around) -> Po
         role,
         image: image.map(|image| image.name.clone()),
         placement,
+        bootstrap: bootstrap::read(table, is_managed),
         user_data: table.table("user_data", |own| {
             user_data::read(own, library.files, around.ignition)
         }),

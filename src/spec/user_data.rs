@@ -177,7 +177,8 @@ fn ignition(text: &str, newest: IgnitionVersion) -> Result<(&'static str, String
 fn check_paths<'a>(mut paths: impl Iterator<Item = &'a str>) -> Result<(), Invalid> {
     let is_taken = |path: &&str| {
         let path = Path::new("/").join(path);
-        path.starts_with("/etc/kbuild") || path == Path::new("/etc/sudoers.d/kbuild")
+        let ours = ["/etc/kbuild", "/etc/sudoers.d/kbuild", "/opt/kbuild"];
+        ours.iter().any(|ours| path.starts_with(ours))
     };
     paths.find(is_taken).map_or(Ok(()), |path| {
         let cause = format!("writes {path:?}, which is kbuild's");

@@ -121,6 +121,9 @@ pub fn add(context: &Context, trial: &Trial, args: &AddArgs) -> Result<()> {
         let unknown = Invalid::unknown(&args.pool, "a pool that pulls", &pools);
         bail!(Exit::WrongCall(unknown.to_string()));
     };
+    if pool.bootstrap.is_some() {
+        bail!(Exit::WrongCall(no_stock_image(&pool.name)));
+    }
     ensure!(
         trial.is_up()?,
         "the trial is not running; start it with `kbuild try up`"
@@ -157,6 +160,10 @@ pub fn run(context: &Context, trial: &Trial, args: &Args) -> Result<()> {
     let mut all = Member::all(cluster, &trial.machines()?);
     Member::fill(cluster, &mut all)?;
     explain_managed_pools(cluster, !all.is_empty())?;
+    for (pool, _) in cluster.stock_pools() {
+        ensure!(!all.is_empty(), no_stock_image(&pool.name));
+        output::warning(&no_stock_image(&pool.name));
+    }
     let launch = Launch::prepare(context, &project, trial, (all, 0), args)?;
 
     let turn = trial.take_turn()?;
@@ -192,6 +199,13 @@ pub fn run(context: &Context, trial: &Trial, args: &Args) -> Result<()> {
     };
     output::note(&format!("The trial is up. Next: {kbuild} run -- {next}"));
     Ok(())
+}
+
+fn no_stock_image(pool: &str) -> String {
+    format!(
+        "a trial has no stock image, so it starts no machine of pool {pool}; \
+         to try its config, give it an `image` in place of `bootstrap`"
+    )
 }
 
 /// A trial runs no controller of machines.

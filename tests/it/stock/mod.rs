@@ -1,5 +1,6 @@
 //! User data with parts of the user's own, and machines that start from a stock image.
 
+mod bootstrap;
 mod parts;
 
 use serde_json::Value;

@@ -1,0 +1,84 @@
+//! What user data gives a stock image, so that it fetches the agent and starts pulling.
+//!
+//! Any edit of these texts, `bootstrap.sh` too, gives every such pool new user data.
+
+use kbuild_store::download::Sha256;
+
+use super::user_data::File;
+use crate::cluster::{Bootstrap, Pool, STOCK_BIN};
+
+const SCRIPT: &str = "/opt/kbuild/bootstrap";
+const SETTINGS: &str = "/etc/kbuild/bootstrap.env";
+pub(super) const PULL_UNIT: &str = "kbuild-pull.service";
+
+/// The agent takes a machine's role from its cloud's metadata service, which no proxy can reach.
+const DIRECT: &str = "localhost,127.0.0.1,::1,169.254.169.254,metadata.google.internal";
+
+/// For cloud-init, which enables no unit. It waits, so that a failure is cloud-init's too.
+pub(super) const START: &str = "#!/bin/sh
+systemctl daemon-reload && systemctl enable --now kbuild-pull.service && exit
+journalctl --no-pager -n 20 -u kbuild-bootstrap.service
+exit 1
+";
+
+/// None of these holds a secret.
+pub(super) fn files(pool: &Pool, agent: Sha256) -> Vec<File> {
+    let Some(bootstrap) = &pool.bootstrap else {
+        return Vec::new();
+    };
+    let mirrors = Vec::from_iter(bootstrap.mirrors.iter().map(|url| url.as_str()));
+    let mut settings = vec![
+        ("AGENT_SHA256", agent.to_string()),
+        ("AGENT_FILE", Bootstrap::file_name(agent)),
+        ("MIRRORS", mirrors.join(" ")),
+        ("ATTEMPTS", bootstrap.attempts.to_string()),
+    ];
+    if let Some(proxy) = &bootstrap.proxy {
+        let direct = bootstrap.no_proxy.iter().map(String::as_str);
+        settings.extend([
+            ("http_proxy", proxy.to_string()),
+            ("https_proxy", proxy.to_string()),
+            ("no_proxy", Vec::from_iter(direct.chain([DIRECT])).join(",")),
+        ]);
+    }
+    // The spec lets no quote into any of the values.
+    let lines = settings.iter().map(|(k, value)| format!("{k}='{value}'\n"));
+    let file = |path, mode, text| File { path, mode, text };
+    vec![
+        file(SCRIPT, 0o755, include_str!("bootstrap.sh").to_owned()),
+        file(SETTINGS, 0o644, lines.collect()),
+    ]
+}
+
+/// Each one's name and text.
+pub(super) fn units() -> [(&'static str, String); 2] {
+    let fetch = format!(
+        "[Unit]\n\
+         Description=Fetch kbuild's agent\n\
+         Wants=network-online.target\n\
+         After=network-online.target\n\n\
+         [Service]\n\
+         Type=oneshot\n\
+         RemainAfterExit=yes\n\
+         EnvironmentFile={SETTINGS}\n\
+         ExecStart={SCRIPT}\n\
+         StandardOutput=journal+console\n"
+    );
+    // Under a shell, so that the agent can finish applying a config that restarts this unit.
+    let pull = format!(
+        "[Unit]\n\
+         Description=Follow this machine's pool in the object store\n\
+         Requires=kbuild-bootstrap.service\n\
+         After=kbuild-bootstrap.service cloud-config.target\n\
+         StartLimitIntervalSec=0\n\n\
+         [Service]\n\
+         EnvironmentFile={SETTINGS}\n\
+         ExecStart=/bin/sh -c '{STOCK_BIN}/kbuild-agent pull; exit'\n\
+         SyslogIdentifier=kbuild-agent\n\
+         Restart=on-failure\n\
+         RestartSec=5\n\n\
+         [Install]\n\
+         WantedBy=multi-user.target\n"
+    );
+    [("kbuild-bootstrap.service", fetch), (PULL_UNIT, pull)]
+}
