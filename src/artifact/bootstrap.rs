@@ -33,6 +33,9 @@ pub(super) fn files(pool: &Pool, agent: Sha256) -> Vec<File> {
         ("MIRRORS", mirrors.join(" ")),
         ("ATTEMPTS", bootstrap.attempts.to_string()),
     ];
+    if pool.has_nodes() {
+        settings.push(("PACKAGES", crate::kubernetes::STOCK_PACKAGES.to_owned()));
+    }
     if let Some(proxy) = &bootstrap.proxy {
         let direct = bootstrap.no_proxy.iter().map(String::as_str);
         settings.extend([

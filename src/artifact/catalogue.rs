@@ -64,6 +64,7 @@ impl<'a> Artifact<'a> {
     pub fn needs_pins(&self) -> bool {
         match self.source {
             Source::CloudInit(pool, _) | Source::Ignition(pool, _) => pool.bootstrap.is_some(),
+            Source::Config(pool, _) => pool.bootstrap.is_some() && pool.has_nodes(),
             _ => false,
         }
     }

@@ -8,6 +8,7 @@ use anyhow::Result;
 use super::plan::{Reach, checked};
 use super::project::Project;
 use super::{Context, Exit, rollout};
+use crate::cluster::Arch;
 use crate::converge::Errand;
 use crate::plan::{PlanFile, Selection};
 
@@ -32,7 +33,9 @@ pub struct Args {
 }
 
 pub fn run(context: &Context, args: &Args) -> Result<()> {
-    let project = Project::load(context)?;
+    let mut project = Project::load(context)?;
+    let has_stock_nodes = (project.cluster.stock_pools()).any(|(pool, _)| pool.has_nodes());
+    super::lock::pin_pools(context, &mut project, |_| has_stock_nodes)?;
     let reviewed = args.plan_file.as_deref().map(read_plan).transpose()?;
     let selection = reviewed
         .as_ref()
@@ -43,7 +46,13 @@ pub fn run(context: &Context, args: &Args) -> Result<()> {
         selection,
         "`kbuild machines apply` starts and replaces",
     );
-    let fleet = args.reach.fleet(context, &project)?;
+    let programs = |arch: Arch, name: &str| {
+        let (graph, offline) = (context.graph()?, context.globals.offline);
+        let lock = crate::lock::read(&project.dir)?.unwrap_or_default();
+        let supply = context.supply(&project, &graph)?;
+        graph.repairing(|| lock.read_program(&supply, arch, name, offline))
+    };
+    let fleet = (args.reach.fleet(context, &project)?).with_programs(&programs);
     let intent = fleet.intend()?;
     let comparison = checked(fleet.compare(selection))?;
     super::cache::pin_nodes(context, &project, &comparison.survey, true);

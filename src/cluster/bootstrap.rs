@@ -7,7 +7,7 @@ use serde::Serialize;
 use super::{Arch, StoreEndpoint};
 
 /// Debian, Ubuntu and Flatcar can all write there.
-pub const STOCK_BIN: &str = "/opt/kbuild/bin";
+pub const STOCK_BIN: &str = kbuild_agent::pull::LINKS_DIR;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 pub struct Bootstrap {
@@ -25,6 +25,17 @@ pub struct Bootstrap {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 pub struct Pins {
     pub agent: Sha256,
+    /// Those that its role runs. A plan tells of them as config.
+    #[serde(skip)]
+    pub programs: Vec<PinnedProgram>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct PinnedProgram {
+    pub name: &'static str,
+    pub version: String,
+    /// Its name on a node, which changes with the download that it is from.
+    pub file: String,
 }
 
 impl Bootstrap {

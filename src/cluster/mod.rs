@@ -27,7 +27,7 @@ pub use kbuild_agent::config::Probe;
 pub use kbuild_images::Arch;
 use serde::Serialize;
 
-pub use bootstrap::{Bootstrap, Pins, STOCK_BIN};
+pub use bootstrap::{Bootstrap, PinnedProgram, Pins, STOCK_BIN};
 pub use config::{
     Assignment, Body, Check, Config, Content, Entry, Said, Setting, UnitChoice, User,
 };
@@ -227,11 +227,12 @@ pub struct Pool {
 }
 
 impl Pool {
-    /// Whether kbuild runs Kubernetes on its hosts. Those without an image have no binaries, and
-    /// under Cluster API that is kubeadm's job.
+    /// Whether kbuild runs Kubernetes on its hosts. Those with neither an image nor `bootstrap` have
+    /// no binaries, and under Cluster API that is kubeadm's job.
     pub fn runs_kubernetes(&self) -> bool {
         let controller = self.managed.as_ref().map(|it| it.controller);
-        self.role.is_kubernetes() && self.image.is_some() && controller != Some(Controller::Capi)
+        let has_programs = self.image.is_some() || self.bootstrap.is_some();
+        self.role.is_kubernetes() && has_programs && controller != Some(Controller::Capi)
     }
 
     /// Whether each of its hosts is a Node.

@@ -72,6 +72,7 @@ impl Fleet<'_> {
                 self.upload(
                     goal,
                     &shelf,
+                    found,
                     origin.unwrap_or_else(|| self.origin(goal, checkout)),
                 )?
             }
@@ -98,7 +99,13 @@ impl Fleet<'_> {
     }
 
     /// The release goes last, so that it never names what is not there.
-    fn upload(&self, goal: &PoolGoal, shelf: &Shelf, origin: Origin) -> Result<Digest> {
+    fn upload(
+        &self,
+        goal: &PoolGoal,
+        shelf: &Shelf,
+        found: &PoolSurvey,
+        origin: Origin,
+    ) -> Result<Digest> {
         let access = self.places.access(self.cluster);
         let key = keys::pool_key(&Editor::open(access, self.progress)?, goal.name)?;
         let (vault, layers) = (
@@ -125,6 +132,7 @@ impl Fleet<'_> {
             config: goal.config(),
             host_config: goal.host_config(),
             inputs: Some(shelf.upload(serde_json::to_vec(&goal.inputs())?)?),
+            programs: self.upload_programs(goal.pool, shelf, found)?,
             secrets,
             origin,
         };

@@ -32,9 +32,12 @@ impl Comparison<'_> {
             None => host.is_pending().then(|| Unfinished::waiting(&host.name)),
         });
         let pairs = self.pools.iter().zip(&self.plan.pools);
-        let pools = pairs.filter_map(|(goal, pool)| match refusal(Some(goal), pool) {
-            Some(why) => Some(Unfinished::failed(&pool.name, why)),
-            None => pool.is_pending().then(|| Unfinished::waiting(&pool.name)),
+        let pools = pairs.filter_map(|(goal, pool)| {
+            let skew = (goal.skew(&self.survey)).filter(|_| pool.is_pending() && !force);
+            match refusal(Some(goal), pool).or(skew) {
+                Some(why) => Some(Unfinished::failed(&pool.name, why)),
+                None => pool.is_pending().then(|| Unfinished::waiting(&pool.name)),
+            }
         });
         let mut hosts = Vec::from_iter(hosts.chain(pools.map(Unfinished::for_pool)));
         if !self.has_work() || hosts.iter().all(|host| host.is_waiting) {

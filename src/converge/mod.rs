@@ -19,6 +19,7 @@ mod guard;
 mod health;
 mod origin;
 mod pools;
+mod programs;
 mod pulled;
 mod push;
 mod rollback;
@@ -52,6 +53,7 @@ pub struct Fleet<'a> {
     gateway: Gateway<'a>,
     parallelism: usize,
     progress: &'a dyn Progress,
+    programs: Option<programs::ProgramSource<'a>>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -96,6 +98,7 @@ impl<'a> Fleet<'a> {
             parallelism: parallelism.unwrap_or(remote.parallelism()),
             gateway: Gateway::new(cluster, remote),
             progress,
+            programs: None,
         })
     }
 

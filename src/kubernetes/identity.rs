@@ -50,6 +50,7 @@ pub fn joining_identity(cluster: &Cluster, pool: &Pool, secrets: &Secrets) -> Re
         secrets,
     };
     joining::add_unit(&components, &mut identity.bundle);
+    super::stock::relocate(&member, &mut identity.bundle);
     let settings = JoinSettings {
         version: JOIN_VERSION,
         api: member.api_url(),

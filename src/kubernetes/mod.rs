@@ -12,6 +12,7 @@ mod node;
 mod options;
 mod runtime;
 mod service;
+mod stock;
 #[cfg(test)]
 mod tests;
 
@@ -24,6 +25,7 @@ pub use etcd::MEMBERS_ENV;
 pub use identity::{identity, joining_identity};
 pub use options::{Manifest, Oidc, Options, Proxy};
 pub use runtime::{REGISTRIES, environment, mirror_table, proxy_variables};
+pub use stock::{PACKAGES as STOCK_PACKAGES, PROGRAMS as STOCK_PROGRAMS};
 
 use crate::cluster::{
     Address, Check, Cluster, Component, Config, Kubernetes, Pool, Probe, Role, Span,
@@ -124,7 +126,9 @@ pub fn shared(cluster: &Cluster, pool: &Pool, config: &Config) -> Result<Bundle>
     if member.runs(Component::Kubelet) {
         runtime::add(&member, &mut bundle);
         node::add(&member, &mut bundle);
+        stock::add_programs(&member, &mut bundle);
     }
+    stock::relocate(&member, &mut bundle);
     Ok(bundle)
 }
 

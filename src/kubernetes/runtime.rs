@@ -15,7 +15,8 @@ pub const REGISTRIES: &str = "/etc/containerd/certs.d";
 
 pub fn add(member: &Member, bundle: &mut Bundle) {
     let options = &member.kubernetes.options;
-    let plugins = if options.pod_network {
+    let is_stock = member.pool.bootstrap.is_some();
+    let plugins = if options.pod_network && !is_stock {
         PLUGINS
     } else {
         WRITABLE_PLUGINS
@@ -48,7 +49,9 @@ path = "/var/lib/containerd/opt"
          ExecStartPost=/usr/bin/ctr -n k8s.io images import {PAUSE_ARCHIVE}\n\
          ExecStartPost=/usr/bin/ctr -n k8s.io images label {PAUSE_IMAGE} io.cri-containerd.pinned=pinned\n"
     );
-    if !options.pod_network {
+    if is_stock {
+        start = super::stock::start_containerd(bundle);
+    } else if !options.pod_network {
         start += &format!(
             "ExecStartPre=/usr/bin/mkdir -p {plugins}\n\
              ExecStartPre=/usr/bin/cp -r --update=none {PLUGINS}/. {plugins}\n"

@@ -135,6 +135,11 @@ impl<'a> Asked<'a> {
                 arches.entry(product).or_default().insert(image.arch);
             }
         }
+        for (_, own) in cluster.stock_pools().filter(|(pool, _)| pool.has_nodes()) {
+            for product in stock::PRODUCTS {
+                arches.entry(product).or_default().insert(own.arch);
+            }
+        }
         Ok(Self {
             cluster,
             requests: requests.collect::<Result<_>>()?,

@@ -3,14 +3,21 @@
 use std::collections::BTreeSet;
 use std::path::Path;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use kbuild_images::Arch;
 use kbuild_images::debian::Program;
+use kbuild_images::install::{self, Programs};
 use kbuild_store::Graph;
 use kbuild_store::download::Sha256;
 
-use super::{Lock, agent};
-use crate::cluster::{Cluster, Pins};
+use super::programs::is_release_of;
+use super::{Input, Lock, Product, agent};
+use crate::cache::Supply;
+use crate::cluster::{Cluster, PinnedProgram, Pins, Pool};
+use crate::kubernetes::STOCK_PROGRAMS;
+
+/// For a pool with Nodes. They are the same as for images, so both run one version.
+pub(super) const PRODUCTS: [Product; 2] = [Product::Kubernetes, Product::Coredns];
 
 pub fn arches(cluster: &Cluster) -> BTreeSet<Arch> {
     cluster.stock_pools().map(|(_, own)| own.arch).collect()
@@ -48,18 +55,66 @@ impl Lock {
     /// Gives each pool with `bootstrap` its pins, if this lock has those that the spec asks for.
     pub fn pin_pools(&self, cluster: &mut Cluster) {
         let pools = cluster.stock_pools();
-        let pins = Vec::from_iter(pools.map(|(_, own)| self.pins(cluster, own.arch)));
+        let pins = Vec::from_iter(pools.map(|(pool, own)| self.pins(cluster, pool, own.arch)));
         let pools = cluster.pools.values_mut();
         for (own, pins) in pools.filter_map(|it| it.bootstrap.as_mut()).zip(pins) {
             own.pins = pins;
         }
     }
 
-    fn pins(&self, cluster: &Cluster, arch: Arch) -> Option<Pins> {
+    fn pins(&self, cluster: &Cluster, pool: &Pool, arch: Arch) -> Option<Pins> {
         let pinned = self.agents.get(&arch);
         let pinned = pinned.filter(|pinned| agent::is_current(pinned, cluster, arch))?;
-        Some(Pins {
-            agent: pinned.sha256?,
-        })
+        let mut programs = Vec::new();
+        if let Some(kubernetes) = cluster.kubernetes.as_ref().filter(|_| pool.has_nodes()) {
+            let locked = self.programs.get(&Product::Kubernetes)?;
+            if !is_release_of(kubernetes.version, &locked.version) {
+                return None;
+            }
+            let options = &kubernetes.options;
+            for name in STOCK_PROGRAMS {
+                let is_off = match name {
+                    "coredns" => !options.dns,
+                    "kube-proxy" => !options.kube_proxy,
+                    _ => false,
+                };
+                if !is_off {
+                    let download = self.download_of(arch, name)?;
+                    programs.push(PinnedProgram {
+                        name,
+                        file: format!("{name}-{:.16}", download.sha256),
+                        version: download.version,
+                    });
+                }
+            }
+        }
+        let agent = pinned.sha256?;
+        Some(Pins { agent, programs })
+    }
+
+    fn download_of(&self, arch: Arch, program: &str) -> Option<Programs> {
+        let mut all = self.programs(&PRODUCTS, arch).into_iter();
+        all.find(|it| it.names.iter().any(|name| name == program))
+    }
+
+    /// The bytes of a program that a stock pool runs. Downloads no other.
+    pub fn read_program(
+        &self,
+        supply: &Supply,
+        arch: Arch,
+        name: &str,
+        offline: bool,
+    ) -> Result<Vec<u8>> {
+        let lacks = || format!("kbuild.lock has no {name} for {arch}; run `kbuild lock`");
+        let download = self.download_of(arch, name).with_context(lacks)?;
+        let mut only = self.clone();
+        let files = (only.programs.values_mut()).flat_map(|it| it.files.values_mut());
+        files.for_each(|files| files.retain(|it| it.sha256.to_string() == download.sha256));
+        let inputs = only.program_checksums(&PRODUCTS, arch);
+        supply.inputs(&Vec::from_iter(inputs.map(Input::Download)))?;
+        let graph = supply.graph();
+        let blobs = super::fetch_programs(graph, &only, &PRODUCTS, arch, offline)?;
+        let blob = *blobs.first().with_context(lacks)?;
+        install::read_program(graph, &download, blob, name)
     }
 }

@@ -48,6 +48,9 @@ impl Layer {
 
 /// `config/POOL`. Of `secrets` it takes only the versions of the values that users set.
 pub fn pool_layer(cluster: &Cluster, pool: &Pool, secrets: &Secrets) -> Result<Layer> {
+    if let Some(bootstrap) = pool.bootstrap.as_ref().filter(|_| pool.has_nodes()) {
+        bootstrap.pins()?;
+    }
     (bundle(cluster, pool, &pool.config)
         .and_then(|bundle| pack::layer(bundle, Omit::default(), secrets)))
     .with_context(|| format!("cannot make the config of pool {}", pool.name))

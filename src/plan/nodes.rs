@@ -11,7 +11,7 @@ use serde_json::{Map, Value, json};
 use time::format_description::well_known::Rfc3339;
 use time::{Duration, OffsetDateTime};
 
-use crate::cluster::Pool;
+use crate::cluster::{KubernetesVersion, Pool};
 
 const OWN_LABELS: &str = "kbuild/labels";
 const OWN_TAINTS: &str = "kbuild/taints";
@@ -32,6 +32,7 @@ pub struct NodeState {
     pub ready_message: String,
     /// When the kubelet last renewed its lease, by its own clock.
     pub heartbeat: Option<OffsetDateTime>,
+    pub kubelet: Option<KubernetesVersion>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -107,6 +108,7 @@ impl NodeState {
             is_ready: ready.is_some_and(|ready| ready["status"] == "True"),
             ready_message: ready.map_or("", |ready| text(&ready["message"])).into(),
             heartbeat: None,
+            kubelet: series(text(&node["status"]["nodeInfo"]["kubeletVersion"])),
         })
     }
 
@@ -128,6 +130,12 @@ impl NodeState {
         let names = list.flat_map(|list| list.split(','));
         names.filter(|name| !name.is_empty()).collect()
     }
+}
+
+/// Without the patch number, which a build may have given a suffix.
+pub(super) fn series(version: &str) -> Option<KubernetesVersion> {
+    let numbers = Vec::from_iter(version.split('.').take(2));
+    numbers.join(".").parse().ok()
 }
 
 fn text(value: &Value) -> &str {

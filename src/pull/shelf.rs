@@ -10,7 +10,7 @@ use kbuild_agent::config::MAX_TARBALL_BYTES;
 use kbuild_agent::pull::{HEARTBEAT, Layout, NodeStatus, Pointer, Release};
 use kbuild_cache::bucket::{Bucket, Listed, Version};
 use kbuild_cache::keys::PublicKey;
-use kbuild_store::{Digest, map_in_order};
+use kbuild_store::{Blob, Digest, map_in_order};
 
 use super::moves::named_releases;
 use crate::cluster::{Cluster, Name, Pool};
@@ -158,7 +158,8 @@ impl Shelf {
     }
 
     fn stored(&self, release: Release, depth: Depth) -> Result<Stored> {
-        let wanted = BTreeSet::from_iter(release.objects().filter(|_| depth == Depth::Contents));
+        let wanted =
+            BTreeSet::from_iter(release.small_objects().filter(|_| depth == Depth::Contents));
         let mut objects = BTreeMap::new();
         for digest in &wanted {
             objects.extend(self.object(digest)?.map(|bytes| (*digest, bytes)));
@@ -171,12 +172,26 @@ impl Shelf {
         let inputs = release
             .inputs
             .and_then(|digest| serde_json::from_slice(objects.get(&digest)?).ok());
+        let programs = Vec::from_iter(release.programs.iter().map(|it| it.object));
+        let lacks_programs = depth == Depth::Contents && !self.holds(&programs)?;
         Ok(Stored {
             inputs: inputs.unwrap_or_default(),
             layers: layers(),
-            is_broken: objects.len() < wanted.len(),
+            is_broken: objects.len() < wanted.len() || lacks_programs,
             release,
         })
+    }
+
+    /// By their names and sizes, for objects too large to be read at each plan.
+    pub fn holds(&self, objects: &[Blob]) -> Result<bool> {
+        if objects.is_empty() {
+            return Ok(true);
+        }
+        let listed = self.bucket.list(&self.layout.objects())?;
+        Ok(objects.iter().all(|object| {
+            let key = self.layout.object(&object.digest);
+            (listed.iter()).any(|it| it.key == key && it.size == object.size)
+        }))
     }
 
     /// A damaged object counts as absent.

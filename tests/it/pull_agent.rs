@@ -7,11 +7,11 @@ use std::sync::Arc;
 use kbuild_agent::Origin;
 use kbuild_agent::config::{Access, Entry, Kind, Layer, SecretRef, Splice};
 use kbuild_agent::pull::{
-    Layout, NodeStatus, Pointer, PoolKey, Release, SealedSecret, Settings, Voucher,
+    Layout, NodeStatus, Pointer, PoolKey, Program, Release, SealedSecret, Settings, Voucher,
 };
 use kbuild_cache::bucket::Bucket;
 use kbuild_cache::keys::SigningKey;
-use kbuild_store::Digest;
+use kbuild_store::{Blob, Digest};
 
 use crate::node_services::server::{Process, eventually};
 use crate::servers::{self, Fault, Server};
@@ -106,6 +106,7 @@ impl Pool {
             config: self.put(lower.pack().unwrap()),
             host_config: Some(self.put(upper.pack().unwrap())),
             secrets: vec![SealedSecret { secret, object }],
+            programs: Vec::new(),
             inputs: None,
             origin: Origin {
                 cluster: Some("demo".into()),
@@ -195,6 +196,46 @@ fn a_node_takes_the_stable_release_until_it_is_admitted_to_another() {
     run(&mut pool.agent(&["rollback"])).ok();
     pool.pull().ok();
     assert_eq!(pool.motd(), "two");
+}
+
+#[test]
+fn programs_are_verified_fetched_once_and_kept_for_one_way_back() {
+    let store = Server::start(servers::Kind::Folder);
+    let mut pool = Pool::new(&store);
+    let give = |pool: &mut Pool, file: &str, motd: &str| {
+        let mut lower = layer(&[("/etc/motd", motd)]);
+        let target = format!("/opt/kbuild/programs/{file}");
+        let link = Kind::Symlink { target }.into();
+        (lower.entries).insert("/opt/kbuild/bin/tool".parse().unwrap(), link);
+        let key = pool.layout.object(&pool.release_of(&lower));
+        let stored = pool.bucket.get(&key, Release::MAX_BYTES).unwrap().unwrap();
+        let mut release = Release::parse(&stored.bytes).unwrap();
+        let (file, object) = (file.to_owned(), Blob::of(file.as_bytes()));
+        release.programs.push(Program { file, object });
+        let release = pool.put(release.to_bytes().unwrap());
+        pool.point(|pointer| pointer.stable = Some(release));
+    };
+    let folder = pool.project.path("root/opt/kbuild/programs");
+    let held = || Vec::from_iter(crate::artifacts::files_under(&folder).into_keys());
+    let first = pool.layout.object(&Digest::of(b"a"));
+
+    give(&mut pool, "a", "one");
+    pool.bucket.put(&first, b"x".into()).unwrap();
+    pool.pull().exits(1).says(&["damaged in the store"]);
+    assert!(held().is_empty());
+    pool.put(b"a".into());
+    pool.pull().ok();
+    pool.bucket.delete(&first).unwrap();
+    give(&mut pool, "a", "two");
+    pool.pull().ok();
+    assert_eq!(pool.motd(), "two");
+
+    for (file, kept) in [("b", ["a", "b"]), ("c", ["b", "c"])] {
+        pool.put(file.into());
+        give(&mut pool, file, "two");
+        pool.pull().ok();
+        assert_eq!(held(), kept);
+    }
 }
 
 #[test]

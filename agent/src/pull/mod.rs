@@ -12,6 +12,7 @@ mod layout;
 mod memory;
 mod pointer;
 mod pool_key;
+mod programs;
 mod puller;
 mod release;
 mod settings;
@@ -23,8 +24,9 @@ mod take;
 pub use layout::{Layout, is_node_name};
 pub use pointer::{Pointer, Voucher};
 pub use pool_key::PoolKey;
+pub use programs::{LINKS_DIR, PROGRAMS_DIR};
 pub(crate) use puller::Puller;
-pub use release::{Release, SealedSecret};
+pub use release::{Program, Release, SealedSecret};
 pub use settings::{POOL_KEY_PATH, SETTINGS_PATH, STORE_ENVIRONMENT_PATH, Settings};
 pub use status::{FailedRelease, HEARTBEAT, NodeStatus};
 

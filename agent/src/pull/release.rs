@@ -1,7 +1,7 @@
 //! All that a pool's nodes need for one generation, by hash.
 
 use anyhow::Result;
-use kbuild_store::Digest;
+use kbuild_store::{Blob, Digest};
 use serde::{Deserialize, Serialize};
 
 use super::signed;
@@ -16,6 +16,9 @@ pub struct Release {
     /// The layer that joins a node to the cluster. It stands where a listed host's own does.
     pub host_config: Option<Digest>,
     pub secrets: Vec<SealedSecret>,
+    /// What the layers link to, for machines whose image lacks it.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub programs: Vec<Program>,
     /// JSON from which a later plan tells causes. Nodes do not fetch it.
     pub inputs: Option<Digest>,
     pub origin: Origin,
@@ -26,6 +29,13 @@ pub struct SealedSecret {
     pub secret: SecretRef,
     /// What [`super::PoolKey::seal`] gave.
     pub object: Digest,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Program {
+    /// Its name in [`super::PROGRAMS_DIR`].
+    pub file: String,
+    pub object: Blob,
 }
 
 impl Release {
@@ -45,6 +55,11 @@ impl Release {
 
     /// Every object that must be in the store while a pointer names this release.
     pub fn objects(&self) -> impl Iterator<Item = Digest> {
+        (self.small_objects()).chain(self.programs.iter().map(|it| it.object.digest))
+    }
+
+    /// All but the programs.
+    pub fn small_objects(&self) -> impl Iterator<Item = Digest> {
         let named = [Some(self.config), self.host_config, self.inputs];
         (named.into_iter().flatten()).chain(self.secrets.iter().map(|sealed| sealed.object))
     }

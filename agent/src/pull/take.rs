@@ -6,7 +6,7 @@ use anyhow::{Context, Error, Result};
 use kbuild_store::Digest;
 
 use super::source::Source;
-use super::{NodeStatus, Release};
+use super::{NodeStatus, Release, programs};
 use crate::config::{Config, MAX_TARBALL_BYTES};
 use crate::{ApplyOptions, Layers, Node, Origin, Outcome, Secrets};
 
@@ -60,6 +60,9 @@ pub fn fetch(node: &Node, source: &Source, id: &Digest) -> Result<Goods, NotTake
         let value = source.key.open(&sealed.secret, &bytes).map_err(failed)?;
         secrets.insert(sealed.secret, value);
     }
+    programs::install(node.path(), &release.programs, |id, size| {
+        source.object(id, size)
+    })?;
     Ok(Goods {
         layers,
         secrets,

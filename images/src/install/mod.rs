@@ -29,7 +29,7 @@ pub use accounts::AccountIds;
 pub use container::Container;
 pub use edits::{Download, Edits, Entry, Source};
 pub use package::{Package, unpack, unpack_all};
-pub use programs::{Programs, unpack_programs};
+pub use programs::{Programs, read_program, unpack_programs};
 
 use crate::content::ContentReader;
 use crate::tree::{Node, Tree};

@@ -10,7 +10,7 @@ use serde::Serialize;
 
 use super::package::{MAX_BYTES, Member, MemberKind, Package};
 use super::scripts::Scripts;
-use crate::content::{PACK_VERSION, PackWriter};
+use crate::content::{Content, ContentReader, PACK_VERSION, PackWriter};
 
 const UNPACK: Step = Step {
     kind: "unpack-programs",
@@ -41,6 +41,18 @@ pub fn unpack_programs(graph: &Graph, downloads: &[(&Programs, Blob)]) -> Result
         let package = package.with_context(|| format!("cannot unpack {}", programs.file_name))?;
         Ok(package.value)
     })
+}
+
+/// The bytes of one of a download's programs.
+pub fn read_program(graph: &Graph, programs: &Programs, blob: Blob, name: &str) -> Result<Vec<u8>> {
+    let path = format!("/usr/bin/{name}");
+    for Package { pack, members, .. } in unpack_programs(graph, &[(programs, blob)])? {
+        let found = members.into_iter().find(|member| member.path == path);
+        if let Some(MemberKind::File(file)) = found.map(|member| member.kind) {
+            return ContentReader::new(graph.store()).read(&Content::Packed(pack, file));
+        }
+    }
+    bail!("{} has no program {name}", programs.file_name)
 }
 
 fn unpack(store: &Store, programs: &Programs, blob: Blob) -> Result<Package> {

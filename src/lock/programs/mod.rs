@@ -214,7 +214,7 @@ pub fn fetch(
     }
 }
 
-fn is_release_of(asked: KubernetesVersion, version: &str) -> bool {
+pub(super) fn is_release_of(asked: KubernetesVersion, version: &str) -> bool {
     version.parse().is_ok_and(|found: KubernetesVersion| {
         let patch = asked.patch.or(found.patch);
         patch.is_some() && found == KubernetesVersion { patch, ..asked }

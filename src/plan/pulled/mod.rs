@@ -20,7 +20,7 @@ pub use status::PoolStatus;
 
 use super::goal::as_if_issued;
 use super::{Selection, Stack, Survey};
-use crate::cluster::{Cluster, Name, Pool};
+use crate::cluster::{Cluster, Name, Pool, Role};
 use crate::node::{self, Layer};
 use crate::pull::keys;
 use crate::secrets::Secrets;
@@ -37,6 +37,7 @@ pub struct PoolGoal<'a> {
     pub status_key: Option<PublicKey>,
     /// In a rollback: the release that `stack` was read from.
     pub way_back: Option<Digest>,
+    control_plane: Vec<&'a Name>,
 }
 
 impl<'a> Deref for PoolGoal<'a> {
@@ -101,6 +102,10 @@ impl<'a> PoolGoal<'a> {
                 voucher: keys::voucher(secrets)?,
                 status_key: keys::status_key(secrets, &pool.name)?,
                 way_back: None,
+                control_plane: (cluster.hosts())
+                    .filter(|(pool, _)| pool.role == Role::ControlPlane)
+                    .map(|(_, host)| &host.name)
+                    .collect(),
             })
         };
         pools.into_iter().map(goal).collect()
@@ -108,6 +113,24 @@ impl<'a> PoolGoal<'a> {
 
     pub fn awaits_issuing(&self) -> bool {
         self.stack.awaits_issuing() || self.voucher.is_none() || self.status_key.is_none()
+    }
+
+    /// Why the kubelet that it brings to a stock image must wait for the control plane, if it must.
+    pub fn skew(&self, survey: &Survey) -> Option<String> {
+        let bootstrap = self.pool.bootstrap.as_ref();
+        let pins = bootstrap
+            .filter(|_| self.way_back.is_none())?
+            .pins
+            .as_ref()?;
+        let kubelet = pins.programs.iter().find(|it| it.name == "kubelet")?;
+        let wanted = super::nodes::series(&kubelet.version)?;
+        let servers = self.control_plane.iter();
+        let running = servers.filter_map(|name| Some((survey.node(name)?.kubelet?, name)));
+        let (oldest, name) = running.min().filter(|(oldest, _)| *oldest < wanted)?;
+        Some(format!(
+            "its kubelet {wanted} would be newer than the control plane, where {name} runs \
+             {oldest}; give that its new image first, or pass --force"
+        ))
     }
 
     /// What to store as a release's `inputs`.

@@ -32,6 +32,7 @@ fn survey(world: &World, names: &[&str]) -> Survey {
             config: goal.config(),
             host_config: goal.host_config(),
             secrets: Vec::new(),
+            programs: Vec::new(),
             inputs: None,
             origin: Origin::default(),
         },
