@@ -16,7 +16,7 @@
 //! belongs to a namespace that ends with those processes. So [`Trial::down`] finds all there is.
 
 mod balancer;
-mod cgroup;
+pub mod cgroup;
 mod dns;
 mod inside;
 mod layout;

@@ -1,7 +1,9 @@
 //! User data with parts of the user's own, and machines that start from a stock image.
 
 mod bootstrap;
+mod full;
 mod parts;
+mod workers;
 
 use serde_json::Value;
 
