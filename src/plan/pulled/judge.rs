@@ -31,6 +31,8 @@ impl Plan {
     ) -> Result<()> {
         for goal in goals {
             self.warnings.extend(goal.obstacle());
+            let skew = goal.skew(survey);
+            (self.warnings).extend(skew.map(|why| format!("pool {}: {why}", goal.name)));
             let found = match survey.pools.get(goal.name) {
                 Some(Ok(found)) => found,
                 other => {

@@ -225,5 +225,7 @@ fn stock_roots_join_from_cloud_init_and_from_ignition_alone() {
     project.write("kbuild.lock", next);
     project.edit("\"1.34\"", "\"1.35\"");
     project.edit("goodbye", "farewell");
+    let plan = kbuild("plan --json").ok();
+    assert!(plan.text().contains("newer than the control plane"));
     (kbuild("reapply --yes").exits(1)).says(&["newer than the control plane"]);
 }
