@@ -11,9 +11,10 @@ use anyhow::{Context, Result, bail, ensure};
 use crate::cluster::{Cluster, Invalid};
 use crate::lock::{self, Lock};
 use crate::secrets::{self, Secrets};
-use crate::spec::{self, Files, Severity};
+use crate::spec::{self, Files, Listed, Severity, Visit};
 
 const SIZE_LIMIT: u64 = 256 << 20;
+const COMMIT_ALL: &str = "commit every file that the spec names";
 
 pub struct Snapshot {
     pub commit: String,
@@ -55,7 +56,7 @@ pub fn project_at(spec: &Path, reference: &str) -> Result<Option<Snapshot>> {
         let target = copy.path().join(&path);
         // For a path, git would read its whole folder anew each time.
         let bytes = match blob {
-            Some(id) => tree.object(&id, &path.to_string_lossy())?,
+            Some(id) => tree.object(&id, &path.to_string_lossy(), "blob")?,
             None => tree.file(&path)?,
         };
         if let Some((bytes, parent)) = bytes.zip(target.parent()) {
@@ -152,6 +153,43 @@ impl Tree {
 
     /// `None` unless `path`, which is relative to the spec's folder, leads to a file of the commit.
     fn file(&self, path: &Path) -> Result<Option<Vec<u8>>> {
+        self.at(path, "blob")
+    }
+
+    /// Each entry's mode, name and ID, or `None` unless `path` leads to a folder of the commit.
+    fn folder(&self, path: &Path) -> Result<Option<Vec<[String; 3]>>> {
+        let Some(tree) = self.at(path, "tree")? else {
+            return Ok(None);
+        };
+        let (mut rest, mut entries) = (&tree[..], Vec::new());
+        // "MODE NAME\0" and the ID's bytes.
+        while let Some(end) = rest.iter().position(|byte| *byte == 0) {
+            let head = str::from_utf8(&rest[..end]).context("a name in it is not UTF-8")?;
+            let tail = rest[end + 1..].split_at_checked(self.commit.len() / 2);
+            let ((mode, name), (id, tail)) =
+                head.split_once(' ').zip(tail).context("it is damaged")?;
+            entries.push([mode.to_owned(), name.to_owned(), hex::encode(id)]);
+            rest = tail;
+        }
+        Ok(Some(entries))
+    }
+
+    /// `None` for a submodule, whose files the commit does not hold.
+    fn listed(&self, path: &Path, mode: &str, id: &str) -> Result<Option<Listed>> {
+        let bytes = match mode {
+            "160000" => return Ok(None),
+            "40000" => return Ok(Some(Listed::Folder)),
+            "120000" if self.at(path, "tree")?.is_some() => return Ok(Some(Listed::Folder)),
+            "120000" => self.file(path)?,
+            _ => self.object(id, &path.to_string_lossy(), "blob")?,
+        };
+        Ok(Some(Listed::File {
+            bytes: bytes.context("it leads to no file of that commit")?.into(),
+            is_executable: mode == "100755",
+        }))
+    }
+
+    fn at(&self, path: &Path, kind: &str) -> Result<Option<Vec<u8>>> {
         let path = self.prefix.join(path);
         let mut from_top = PathBuf::new();
         for part in path.components() {
@@ -168,11 +206,11 @@ impl Tree {
         else {
             return Ok(None);
         };
-        self.object(&format!("{}:{name}", self.commit), name)
+        self.object(&format!("{}:{name}", self.commit), name, kind)
     }
 
-    /// `None` unless git takes `object` for a file. `name` is for messages.
-    fn object(&self, object: &str, name: &str) -> Result<Option<Vec<u8>>> {
+    /// `None` unless git takes `object` for one of that `kind`. `name` is for messages.
+    fn object(&self, object: &str, name: &str, kind: &str) -> Result<Option<Vec<u8>>> {
         let (child, output) = &mut *self.reader.borrow_mut();
         let input = child.stdin.as_mut().context("git has stopped")?;
         input.write_all(format!("{object}\n").as_bytes())?;
@@ -191,7 +229,7 @@ impl Tree {
         let read = output.take(size + 1).read_to_end(&mut bytes)?;
         ensure!(read as u64 == size + 1, "git has stopped");
         bytes.pop();
-        Ok((words.next() == Some("blob")).then_some(bytes))
+        Ok((words.next() == Some(kind)).then_some(bytes))
     }
 }
 
@@ -202,7 +240,23 @@ impl Files for Tree {
             Ok(None) => format!("{path:?} is not a file of that commit"),
             Err(error) => format!("{path:?} cannot be read: {error:#}"),
         };
-        Err(Invalid::new(cause, "commit every file that the spec names"))
+        Err(Invalid::new(cause, COMMIT_ALL))
+    }
+
+    fn list(&self, path: &Path, visit: &mut Visit) -> Result<(), Invalid> {
+        let unreadable = |path: &Path, error: anyhow::Error| {
+            Invalid::new(format!("{path:?} cannot be read: {error:#}"), COMMIT_ALL)
+        };
+        let entries = self.folder(path);
+        let entries = entries.and_then(|found| found.context("it is no folder of that commit"));
+        for [mode, name, id] in entries.map_err(|error| unreadable(path, error))? {
+            let inner = path.join(&name);
+            let listed = self.listed(&inner, &mode, &id);
+            if let Some(listed) = listed.map_err(|error| unreadable(&inner, error))? {
+                visit(&name, listed)?;
+            }
+        }
+        Ok(())
     }
 }
 

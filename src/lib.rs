@@ -25,6 +25,7 @@ pub mod plan;
 pub mod provider;
 pub mod publish;
 pub mod pull;
+pub mod puppet;
 pub mod recipe;
 pub mod remote;
 pub mod render;

@@ -8,6 +8,7 @@ use super::Document;
 use crate::cluster::{Cluster, Host, Pool, nearest, one_of};
 use crate::issuer;
 use crate::pki::{self, Wanted};
+use crate::puppet::Puppet;
 use crate::secrets;
 
 pub struct Catalogue<'a> {
@@ -29,6 +30,7 @@ pub enum Source<'a> {
     Config(&'a Pool, Option<&'a Host>),
     CloudInit(&'a Pool, Option<&'a Host>),
     Ignition(&'a Pool, Option<&'a Host>),
+    Puppet(&'a Pool, &'a Puppet),
     Certificate(secrets::Name),
     Issuer(issuer::Document),
 }
@@ -47,7 +49,10 @@ impl<'a> Artifact<'a> {
     }
 
     pub fn is_binary(&self) -> bool {
-        matches!(self.source, Source::Image(_) | Source::Config(..))
+        matches!(
+            self.source,
+            Source::Image(_) | Source::Config(..) | Source::Puppet(..)
+        )
     }
 
     /// The pool, if this is the user data of one that pulls, which holds its key.
@@ -94,6 +99,9 @@ impl<'a> Catalogue<'a> {
             }
         }
         for (name, pool) in &cluster.pools {
+            if let Some(puppet) = &pool.puppet {
+                add(format!("puppet/{name}"), Source::Puppet(pool, puppet));
+            }
             for host in pool.hosts.values().map(Some).chain([None]) {
                 let tail = host.map_or(name.to_string(), |host| format!("{name}/{}", host.name));
                 add(format!("config/{tail}"), Source::Config(pool, host));

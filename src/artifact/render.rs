@@ -109,6 +109,7 @@ impl Catalogue<'_> {
                     }
                     bytes
                 }
+                Source::Puppet(pool, puppet) => puppet.pack(cluster, pool)?.tarball.to_vec(),
                 Source::Certificate(name) => secrets.require(name)?.bundle().into_bytes(),
                 Source::Issuer(document) => {
                     (document.bytes(cluster, &secrets)?).context("its key is not issued")?

@@ -210,6 +210,11 @@ fn small(
                 None => below.tarball,
             }
         }
+        Source::Puppet(pool, puppet) => {
+            let tarball = &puppet.pack(cluster, pool)?.tarball;
+            let members = crate::puppet::archive::unpack(tarball)?;
+            return Ok((Digest::of(tarball), Content::Puppet(members)));
+        }
         Source::Certificate(secret) => {
             let unissued = || format!("{name} is not issued yet; `kbuild build cert/` does that");
             secrets

@@ -219,6 +219,8 @@ pub struct Pool {
     pub max_unavailable: MaxUnavailable,
     /// How long pods are given to leave a node.
     pub drain_timeout: Span,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub puppet: Option<crate::puppet::Puppet>,
     /// What all its hosts share, merged from every layer below the host's.
     pub config: Config,
     /// Lowest first.

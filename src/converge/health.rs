@@ -12,14 +12,17 @@ use super::{Fleet, exchange};
 use crate::cluster::{Host, Pool, Role};
 use crate::plan::rollout::Condition;
 use crate::plan::{Answer, Nodes, Survey};
+use crate::puppet;
 
 pub fn problems(health: &[Health]) -> impl Iterator<Item = &Health> {
     health.iter().filter(|one| one.problem.is_some())
 }
 
-/// Fails with the problems that are not among the `known`.
+/// Fails with the problems that are not among the `known`. Puppet's never are: a run that has
+/// failed is made again, so its failure is news.
 pub fn check(health: &[Health], known: &BTreeSet<&str>) -> Result<()> {
-    let new = problems(health).filter(|one| !known.contains(one.name.as_str()));
+    let is_new = |name: &str| !known.contains(name) || puppet::service::is_named(name);
+    let new = problems(health).filter(|one| is_new(&one.name));
     let new = Vec::from_iter(new.map(Health::to_string));
     ensure!(new.is_empty(), new.join("; "));
     Ok(())

@@ -22,6 +22,7 @@ use crate::cluster::Name;
 use crate::plan::rollout::{Command, Condition, Cordon, Event, Impact, Member, Step, Work};
 use crate::plan::{HostPlan, NodeState, Survey};
 use crate::pull::{Move, named_releases};
+use crate::puppet;
 
 /// Besides a few intervals, for a node to see the pointer.
 const NOTICING: Duration = Duration::from_secs(10);
@@ -235,7 +236,8 @@ impl PulledTarget<'_> {
                     None => {}
                 }
             }
-            let patience = noticing + if has_begun { APPLYING } else { Duration::ZERO };
+            let applying = APPLYING + puppet::service::extra_time(self.course.goal.pool);
+            let patience = noticing + if has_begun { applying } else { Duration::ZERO };
             if start.elapsed() > patience || (matches!(read, Ok(None)) && !has_begun) {
                 return Err(self.explain_silence(read?, has_begun, start.elapsed()));
             }

@@ -11,6 +11,7 @@ use super::exchange;
 use super::gateway::{Door, Gateway};
 use super::vault::Vault;
 use crate::plan::Goal;
+use crate::puppet;
 use crate::remote::Session;
 
 /// Seconds: enough for two logins that time out, through a bastion.
@@ -26,9 +27,11 @@ pub struct Push<'a> {
 
 impl Push<'_> {
     fn connect(&self) -> Result<Session> {
-        persist(LOGIN_PATIENCE, || {
+        let session = persist(LOGIN_PATIENCE, || {
             self.gateway.remote.connect(self.goal.host)
-        })
+        })?;
+        session.wait_longer(puppet::service::extra_time(self.goal.pool))?;
+        Ok(session)
     }
 
     pub fn apply(&self, request: &Request, vault: &Vault) -> Result<Report> {

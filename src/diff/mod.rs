@@ -15,6 +15,8 @@ use anyhow::{Result, bail};
 pub enum Content {
     Image(Listing),
     Config(Config),
+    /// Each member's bytes.
+    Puppet(BTreeMap<String, Vec<u8>>),
     Text(String),
 }
 
@@ -69,6 +71,7 @@ impl Content {
         match self {
             Self::Image(_) => "image",
             Self::Config(_) => "config",
+            Self::Puppet(_) => "puppet",
             Self::Text(_) => "text",
         }
     }
@@ -79,6 +82,7 @@ pub fn between((a, old): (&str, &Content), (b, new): (&str, &Content)) -> Result
     let files = match (old, new) {
         (Content::Image(old), Content::Image(new)) => return Ok(images::between(old, new)),
         (Content::Config(old), Content::Config(new)) => texts::of_configs(old, new)?,
+        (Content::Puppet(old), Content::Puppet(new)) => texts::of_files(old, new),
         (Content::Text(old), Content::Text(new)) => {
             let change =
                 || texts::change(b, [Some((a, old.as_bytes())), Some((b, new.as_bytes()))]);

@@ -17,14 +17,20 @@ const MAX_SHOWN_BYTES: usize = 4 << 20;
 const PATIENCE: Duration = Duration::from_secs(1);
 
 pub fn of_configs(old: &Config, new: &Config) -> Result<Vec<FileChange>> {
-    let (old, new) = (documents(old)?, documents(new)?);
-    let changes = differing(&old, &new).map(|(path, old, new)| {
+    Ok(of_files(&documents(old)?, &documents(new)?))
+}
+
+pub fn of_files(
+    old: &BTreeMap<String, Vec<u8>>,
+    new: &BTreeMap<String, Vec<u8>>,
+) -> Vec<FileChange> {
+    let changes = differing(old, new).map(|(path, old, new)| {
         change(
             path,
             [old, new].map(|side| side.map(|bytes| (path, &bytes[..]))),
         )
     });
-    Ok(changes.collect())
+    changes.collect()
 }
 
 /// Each side is a heading and its bytes, or `None` for no file.

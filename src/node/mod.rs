@@ -21,8 +21,8 @@ pub use explain::{Claim, Explained, explain};
 pub use kbuild_agent::config::UnitState;
 
 use crate::cluster::{Cluster, Config, Host, Pool};
-use crate::kubernetes;
 use crate::secrets::{Name, Secrets, Version};
+use crate::{kubernetes, puppet};
 
 #[derive(Clone, Debug)]
 pub struct Layer {
@@ -71,7 +71,7 @@ pub fn host_layer(
         if host.config.is_none() && !identity.entries.keys().any(is_replaced) {
             return pack::layer(identity, Omit::default(), secrets);
         }
-        let mut own = kubernetes::shared(cluster, pool, config)?;
+        let mut own = built_in(cluster, pool, config)?;
         own.entries.extend(identity.entries);
         own.units.extend(identity.units);
         own.users.extend(identity.users);
@@ -112,8 +112,15 @@ pub fn joining_layer(
 
 /// What a layer is packed from.
 pub fn bundle(cluster: &Cluster, pool: &Pool, config: &Config) -> Result<Bundle> {
-    let mut bundle = kubernetes::shared(cluster, pool, config)?;
+    let mut bundle = built_in(cluster, pool, config)?;
     bundle.overlay(config);
+    Ok(bundle)
+}
+
+/// What the pool's role and its Puppet bring.
+fn built_in(cluster: &Cluster, pool: &Pool, config: &Config) -> Result<Bundle> {
+    let mut bundle = kubernetes::shared(cluster, pool, config)?;
+    puppet::service::add_to(&mut bundle, cluster, pool)?;
     Ok(bundle)
 }
 

@@ -216,6 +216,7 @@ pub(super) fn bare(pool: &Pool) -> Pool {
     Pool {
         hosts: BTreeMap::new(),
         config: Config::default(),
+        puppet: None,
         ..pool.clone()
     }
 }

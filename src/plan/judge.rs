@@ -14,6 +14,7 @@ use super::{
 use crate::cluster::Cluster;
 use crate::node::Entry;
 use crate::pki::Reason;
+use crate::puppet::service;
 
 impl Plan {
     pub fn new(cluster: &Cluster, goals: &[Goal], survey: &Survey) -> Self {
@@ -50,6 +51,9 @@ fn judge(goal: &Goal, survey: &Survey, differ: &mut Differ) -> HostPlan {
     };
     if (report.config, report.host_config) != (goal.config(), goal.host_config()) {
         return failed(Action::Write, "the agent's answer is about another config");
+    }
+    if goal.pool.puppet.is_some() && report.skipped.iter().any(|it| service::is_named(it)) {
+        return failed(Action::Write, service::NEEDS_SYSTEMD);
     }
     let mut plan = from_report(goal, report, differ);
     let current = reached.status.current.as_ref();

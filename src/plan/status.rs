@@ -8,6 +8,7 @@ use time::OffsetDateTime;
 use super::causes::few;
 use super::{Answer, Goal, Nodes, Reached, Stack, Survey, node_patch};
 use crate::cluster::{Cluster, Name, Pool};
+use crate::puppet::service::NEEDS_SYSTEMD;
 
 pub use super::pulled::PoolStatus;
 
@@ -113,6 +114,11 @@ impl View<'_> {
     pub(super) fn conclude(&self, pool: &Pool, mut status: HostStatus) -> HostStatus {
         let silence = status.error.iter().map(|why| format!("no answer: {why}"));
         status.waiting_for.extend(silence);
+        // Only without systemd is there no word of Puppet's unit and checks.
+        if pool.puppet.is_some() && status.actual == Some(status.wanted) && status.health.is_empty()
+        {
+            status.waiting_for.push(NEEDS_SYSTEMD.into());
+        }
         if pool.has_nodes() {
             let (readiness, shortfall) = self.node(pool, &status.name);
             status.node = Some(readiness);

@@ -46,6 +46,11 @@ impl Connection {
         })
     }
 
+    pub fn wait_longer(&self, extra: Duration) -> Result<()> {
+        let stream = self.stream.get_ref();
+        Ok(stream.set_read_timeout(Some(PATIENCE + extra))?)
+    }
+
     /// Skips banners and other noise, up to the first line that `pick` takes.
     pub fn await_line<T>(&mut self, pick: impl Fn(&str) -> Option<T>) -> Result<T> {
         let mut noise = (&mut self.stream).take(MAX_NOISE_BYTES);

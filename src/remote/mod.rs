@@ -174,6 +174,11 @@ pub struct Session {
 }
 
 impl Session {
+    /// For requests that keep the agent busy for up to `extra` more than usual.
+    pub fn wait_longer(&self, extra: std::time::Duration) -> Result<()> {
+        self.connection.wait_longer(extra)
+    }
+
     /// This process may be paused between a check and the request that follows it, so the agent is
     /// told how long to accept one.
     fn set_deadline(&mut self, permit: &dyn Permit) -> Result<()> {

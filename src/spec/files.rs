@@ -4,6 +4,7 @@ use std::cell::RefCell;
 use std::collections::HashMap;
 use std::fs;
 use std::io;
+use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -19,6 +20,23 @@ pub trait Files {
     fn has(&self, path: &Path) -> bool {
         self.read(path).is_ok()
     }
+
+    /// Visits all in the folder `path` but `.git`, in no set order. Links are followed.
+    fn list(&self, path: &Path, _visit: &mut Visit) -> Result<(), Invalid> {
+        let cause = format!("{path:?} is not a folder");
+        Err(Invalid::new(cause, "name a folder beside the spec"))
+    }
+}
+
+pub type Visit<'a> = dyn FnMut(&str, Listed) -> Result<(), Invalid> + 'a;
+
+pub enum Listed {
+    Folder,
+    File {
+        bytes: Arc<[u8]>,
+        /// For its owner, which is all that git records. Never through a link.
+        is_executable: bool,
+    },
 }
 
 impl<F: Fn(&Path) -> Result<Arc<[u8]>, Invalid>> Files for F {
@@ -54,6 +72,33 @@ impl Folder {
     pub fn dir(&self) -> &Path {
         &self.dir
     }
+
+    /// Where `path` really leads. `what` it should be is for messages.
+    fn resolve(&self, path: &Path, what: &str) -> Result<PathBuf, Invalid> {
+        if path.is_absolute() {
+            let cause = format!("{path:?} is absolute, so it may be outside the repository");
+            return Err(Invalid::new(cause, relative(what)));
+        }
+        let real = self.dir.join(path).canonicalize();
+        let real = real.map_err(|error| unreadable(path, what, error))?;
+        // `.git` holds credentials on many CI systems.
+        let inside = real.strip_prefix(&self.top);
+        if !inside.is_ok_and(|inside| inside.iter().all(|part| part != ".git")) {
+            return Err(Invalid::new(
+                format!("{path:?} leads outside the repository's files"),
+                format!("copy the {what} into {}", self.top.display()),
+            ));
+        }
+        Ok(real)
+    }
+}
+
+fn relative(what: &str) -> String {
+    format!("give the path of a readable {what}, relative to the spec's folder")
+}
+
+fn unreadable(path: &Path, what: &str, error: io::Error) -> Invalid {
+    Invalid::new(format!("{path:?} cannot be read: {error}"), relative(what))
 }
 
 impl Files for Folder {
@@ -65,21 +110,8 @@ impl Files for Folder {
 
     fn read(&self, path: &Path) -> Result<Arc<[u8]>, Invalid> {
         let refuse = |why: &str, remedy: &str| Invalid::new(format!("{path:?} {why}"), remedy);
-        let relative = "give the path of a readable file, relative to the spec's folder";
-        let unreadable = |error: io::Error| refuse(&format!("cannot be read: {error}"), relative);
-        if path.is_absolute() {
-            return Err(refuse(
-                "is absolute, so it may be outside the repository",
-                relative,
-            ));
-        }
-        let real = self.dir.join(path).canonicalize().map_err(unreadable)?;
-        // `.git` holds credentials on many CI systems.
-        let inside = real.strip_prefix(&self.top);
-        if !inside.is_ok_and(|inside| inside.iter().all(|part| part != ".git")) {
-            let remedy = format!("copy the file into {}", self.top.display());
-            return Err(refuse("leads outside the repository's files", &remedy));
-        }
+        let unreadable = |error| unreadable(path, "file", error);
+        let real = self.resolve(path, "file")?;
         if let Some(bytes) = self.seen.borrow().get(&real) {
             return Ok(bytes.clone());
         }
@@ -94,5 +126,28 @@ impl Files for Folder {
         let bytes: Arc<[u8]> = fs::read(&real).map_err(unreadable)?.into();
         self.seen.borrow_mut().insert(real, bytes.clone());
         Ok(bytes)
+    }
+
+    fn list(&self, path: &Path, visit: &mut Visit) -> Result<(), Invalid> {
+        let unreadable = |error| unreadable(path, "folder", error);
+        for entry in fs::read_dir(self.resolve(path, "folder")?).map_err(unreadable)? {
+            let entry = entry.map_err(unreadable)?;
+            let (name, own) = (entry.file_name(), entry.metadata().map_err(unreadable)?);
+            let inner = path.join(&name);
+            let Some(name) = name.to_str().filter(|it| !it.contains(char::is_control)) else {
+                let cause = format!("the name of {inner:?} is not one line of UTF-8");
+                return Err(Invalid::new(cause, "rename it"));
+            };
+            let listed = match name {
+                ".git" => continue,
+                _ if entry.path().is_dir() => Listed::Folder,
+                _ => Listed::File {
+                    bytes: self.read(&inner)?,
+                    is_executable: own.is_file() && own.permissions().mode() & 0o100 != 0,
+                },
+            };
+            visit(name, listed)?;
+        }
+        Ok(())
     }
 }

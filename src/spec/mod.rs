@@ -16,6 +16,7 @@ mod machines;
 mod pools;
 mod providers;
 mod pull;
+mod puppet;
 pub mod reader;
 mod recipes;
 mod service_accounts;
@@ -26,7 +27,7 @@ mod tests;
 mod user_data;
 mod values;
 
-pub use files::{Files, Folder};
+pub use files::{Files, Folder, Listed, Visit};
 pub use reader::{Checked, Diagnostic, SIZE_LIMIT, Severity};
 pub use settings::{DEFAULT_PODS, DEFAULT_SERVICES};
 pub use starter::{Starter, StarterHost};

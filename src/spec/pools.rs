@@ -14,6 +14,7 @@ use crate::cluster::{
     Bootstrap, Cidr, Config, Controller, Host, IgnitionVersion, Image, Invalid, Label, LabelValue,
     Managed, MaxUnavailable, Name, OwnUserData, Placement, Pool, Role, Span, Ssh, Taint,
 };
+use crate::puppet::Puppet;
 use crate::recipe::{KUBEADM, KUBERNETES};
 
 /// As much of a pool as was valid, so that the checks across pools can still run.
@@ -33,6 +34,7 @@ pub struct PoolKeys<'d> {
     taints: BTreeSet<Taint>,
     max_unavailable: MaxUnavailable,
     drain_timeout: Span,
+    puppet: Option<Puppet>,
     layer: Layer,
 }
 
@@ -82,6 +84,7 @@ impl PoolKeys<'_> {
             taints: self.taints,
             max_unavailable: self.max_unavailable,
             drain_timeout: self.drain_timeout,
+            puppet: self.puppet,
             config: Config::default(),
             layers: Vec::new(),
         };
@@ -156,6 +159,9 @@ fn pool<'d>(field: &Field<'d>, table: &mut Table<'d>, around: &mut Around) -> Po
         let cause = format!("machine-controller runs only workers, and no {value} machine");
         place.refuse(cause, "list these in `hosts`");
     }
+    let has_agent = !is_managed || pulling.is_some();
+    let puppet = (table.field("puppet"))
+        .and_then(|it| super::puppet::read(&it, field.name, has_agent, library.files));
     let pool = PoolKeys {
         name: field.read_name(),
         role,
@@ -176,6 +182,7 @@ fn pool<'d>(field: &Field<'d>, table: &mut Table<'d>, around: &mut Around) -> Po
         taints: taints(table.or_default("taints")),
         max_unavailable: table.or_default("max_unavailable"),
         drain_timeout: table.or("drain_timeout", Span::minutes(10)),
+        puppet,
         layer: Layer::with_recipes(format!("pool {}", field.name), table, library),
     };
     let marks_nodes = !pool.labels.is_empty() || !pool.taints.is_empty();

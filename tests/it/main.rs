@@ -30,6 +30,7 @@ mod plan;
 mod publish;
 mod pull_agent;
 mod pull_rollout;
+mod puppet;
 mod reapply;
 mod repository;
 mod secrets;

@@ -26,7 +26,7 @@ fn project(hosts: &[std::net::Ipv4Addr]) -> Project {
 }
 
 /// One host that answers, and one that does not.
-fn lab() -> (Project, Sshd) {
+pub fn lab() -> (Project, Sshd) {
     let keys = Project::empty();
     let host = Sshd::start(&sshd::keygen(&keys.path("id")));
     let project = project(&[host.address, sshd::unused_address()]);
@@ -34,14 +34,14 @@ fn lab() -> (Project, Sshd) {
     (project, host)
 }
 
-fn commit(project: &Project, top: &str) {
+pub fn commit(project: &Project, top: &str) {
     let script = "cd \"$0\" && git init -q && git add -A && \
                   git -c user.name=a -c user.email=a@example.org commit -qm a --allow-empty";
     run(project.command("sh").args(["-c", script, top])).ok();
 }
 
 #[track_caller]
-fn assert_holds(text: &str, parts: &[&str]) {
+pub fn assert_holds(text: &str, parts: &[&str]) {
     let missing = Vec::from_iter(parts.iter().filter(|part| !text.contains(**part)));
     assert!(missing.is_empty(), "no {missing:?} in:\n{text}");
 }
