@@ -33,7 +33,7 @@ pub(super) fn generate(cluster: &Cluster, pool: &Pool, puppet: &Puppet) -> Resul
     let facts = facts(cluster, pool, puppet).into_iter();
     let facts = facts.map(|(name, value)| format!("{name}={value}\n"));
     let mut texts = vec![(FACTS.to_owned(), facts.collect::<String>())];
-    // JSON is YAML in which text stays text.
+    // JSON is YAML in which no text reads as a number or a boolean.
     let mut level = |path: String, data: Value| {
         serde_json::to_string_pretty(&data).map(|text| texts.push((path, text + "\n")))
     };

@@ -18,6 +18,7 @@ use crate::cluster::{
 use crate::import::credentials;
 use crate::kubernetes::Options;
 use crate::provider::Settings;
+use crate::puppet::Puppet;
 
 const FORMAT: u32 = 1;
 const WITHHELD: &str = "(withheld)";
@@ -257,7 +258,24 @@ fn pool(pool: &Pool) -> Value {
         "taints": texts(&pool.taints),
         "max_unavailable": max_unavailable,
         "drain_timeout": pool.drain_timeout.to_string(),
+        "puppet": pool.puppet.as_ref().map(puppet),
         "config": config(&pool.config),
+    })
+}
+
+/// Variables and facts may hold passwords, under any name.
+fn puppet(puppet: &Puppet) -> Value {
+    let files = table(&puppet.files, |it| {
+        json!([hash(&it.bytes), it.is_executable])
+    });
+    json!({
+        "source": puppet.source,
+        "files": hash(files.to_string().as_bytes()),
+        "classes": puppet.classes,
+        "variables": hash(json!(puppet.variables).to_string().as_bytes()),
+        "facts": hash(json!(puppet.facts).to_string().as_bytes()),
+        "timeout": puppet.timeout.to_string(),
+        "drain": puppet.drain,
     })
 }
 

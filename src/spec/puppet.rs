@@ -6,7 +6,8 @@ use std::path::{Path, PathBuf};
 use super::files::Listed;
 use super::reader::{At, Field, Table};
 use super::{FILE_NAME, Files, config};
-use crate::cluster::{Invalid, Span};
+use crate::cluster::{Invalid, Span, holds_private_key};
+use crate::plan::some_of;
 use crate::puppet::archive::{MOST_BYTES, MOST_FILES};
 use crate::puppet::service::LONGEST_RUN;
 use crate::puppet::{Member, Members, Puppet, levels};
@@ -57,6 +58,15 @@ fn keys(table: &mut Table, pool: &str, files: &dyn Files) -> Option<Puppet> {
         drain,
         packed: Default::default(),
     };
+    let keys = puppet.files.iter().filter(|(path, it)| is_key(path, it));
+    let keys = Vec::from_iter(keys.map(|(path, _)| path.as_str()));
+    if !keys.is_empty() {
+        let keys = some_of(keys.into_iter(), 3);
+        place.warn(
+            format!("a private key would lie in clear in the store: {keys}"),
+            "move it out of the folder, and give it to the hosts as a secret file",
+        );
+    }
     let hiera = puppet.files.get(levels::HIERA);
     let hiera = hiera.map(|it| String::from_utf8_lossy(&it.bytes));
     for key in ["classes", "variables"] {
@@ -72,6 +82,17 @@ fn keys(table: &mut Table, pool: &str, files: &dyn Files) -> Option<Puppet> {
         }
     }
     Some(puppet)
+}
+
+/// Modules' tests hold keys that are no secret, and their code may speak of keys.
+fn is_key(path: &str, member: &Member) -> bool {
+    let starts_key = |line: &str| {
+        (line.starts_with("-----BEGIN ") || line.starts_with("AGE-")) && holds_private_key(line)
+    };
+    let text = str::from_utf8(&member.bytes).unwrap_or_default();
+    !path.contains("/spec/")
+        && holds_private_key(text)
+        && text.lines().map(str::trim).any(starts_key)
 }
 
 fn is_name(text: &str) -> bool {

@@ -21,9 +21,11 @@ fn it_has_the_defaults_and_no_secret() {
     let project = project(
         "files.'/etc/a' = { secret = 'a' }\nfiles.'/etc/b' = { text = 'hunter2' }\n\
          checks.up.command = ['/bin/up', '--password', 'hunter2']\n\
+         puppet = { source = 'p', variables.a = 'hunter2', facts.b = 'hunter2' }\n\
          [sources]\ndebian = 'https://me:hunter2@mirror.example/debian'\n\
          [images.node]\ncommands = ['echo hunter2']",
     );
+    project.write("p/hieradata/common.yaml", "a: hunter2");
     project.write("../value", "hunter2");
     (project.kbuild(&["secret", "set", "a", "--from-file", "../value"])).ok();
     project.kbuild(&["reapply"]).ok();
@@ -39,6 +41,7 @@ fn it_has_the_defaults_and_no_secret() {
         ),
         ("/spec/images/node/slot_size", json!("2GiB")),
         ("/spec/images/node/base", json!("debian:trixie")),
+        ("/spec/pools/web/puppet/timeout", json!("900s")),
         ("/spec/pools/web/count", json!({ "min": 1, "max": 1 })),
         ("/spec/pools/web/config/files/~1etc~1a/mode", json!("0600")),
         (

@@ -176,6 +176,11 @@ fn bad_folders_and_keys_are_refused() {
     project.write("puppet/hiera.yaml", "version: 5\n");
     project.write("kbuild.toml", format!("{SPEC}puppet.classes = ['web']\n"));
     (project.kbuild(&["validate"]).ok()).says(&["no level for `classes`"]);
+    let key = "-----BEGIN RSA PRIVATE KEY-----\n";
+    project.write("puppet/keys/eyaml.pem", key);
+    project.write("puppet/modules/web/spec/test.pem", key);
+    let warned = project.kbuild(&["validate"]).ok().says(&["keys/eyaml.pem"]);
+    assert!(!warned.stderr.contains("test.pem"));
     project.write("puppet/hieradata/tarmak.yaml", "{}");
     refused("kbuild generates");
 }
