@@ -54,13 +54,15 @@ pub fn run(context: &Context, args: &Args) -> Result<()> {
     };
     let fleet = (args.reach.fleet(context, &project)?).with_programs(&programs);
     let intent = fleet.intend()?;
-    let comparison = checked(fleet.compare(selection))?;
+    let mut comparison = checked(fleet.compare(selection))?;
     super::cache::pin_nodes(context, &project, &comparison.survey, true);
     if let Some(reviewed) = &reviewed {
         reviewed.check(&project.cluster, &comparison.goals, &comparison.plan)?;
     }
     let refusals = comparison.refusals(args.force, args.retry);
     if !refusals.is_empty() {
+        // Nothing was published, and a report has no way to say so.
+        comparison.plan.others.clear();
         return rollout::report(context, comparison.plan, refusals, "changed");
     }
     comparison.publication.check(args.force)?;

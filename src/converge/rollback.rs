@@ -10,7 +10,9 @@ use super::survey::status_in;
 use super::{Comparison, Fleet};
 use crate::cluster::Name;
 use crate::issuer::Publication;
-use crate::plan::{Action, Answer, Goal, HostPlan, Plan, PoolGoal, PoolSurvey, Selection, Survey};
+use crate::plan::{
+    Action, Answer, Goal, HostPlan, Plan, PoolGoal, PoolSurvey, Selection, Survey, rollback_caution,
+};
 use crate::pull::{Depth, way_back};
 
 impl<'a> Fleet<'a> {
@@ -156,6 +158,7 @@ fn going_back(goal: &Goal, status: &Status, report: &Report) -> HostPlan {
         "go back from generation {from} to config {}",
         report.config.short()
     )];
+    causes.extend(rollback_caution(report));
     causes.extend(report.changes.iter().map(ToString::to_string));
     causes.extend(report.units.iter().map(ToString::to_string));
     let units = || {

@@ -30,6 +30,22 @@ pub(super) fn voids_tokens(goal: &Stack, report: &Report) -> Option<String> {
     ))
 }
 
+/// For a rollback that changes an API server with an issuer of its own. The agent tells only of the
+/// unit that goes, so whether the earlier one accepts that issuer is not known.
+pub fn rollback_caution(report: &Report) -> Option<String> {
+    let change = report.changes.iter().find(|change| change.path == UNIT)?;
+    let unit = change.old_text.as_deref()?;
+    let (_, rest) = unit.split_once(&format!("\"--{FLAG}="))?;
+    let (signer, _) = rest.split_once('"')?;
+    let is_own = unit.contains(&Document::Keys.url(signer)) && rest.contains(FLAG);
+    is_own.then(|| {
+        format!(
+            "caution: if that config does not accept the issuer {signer}, pods that hold its \
+             tokens are shut out until those are renewed"
+        )
+    })
+}
+
 /// A warning, if one API server would sign tokens that the others do not take yet.
 pub(super) fn overtakes(cluster: &Cluster, goals: &[Goal], survey: &Survey) -> Option<String> {
     let mut servers = (cluster.hosts()).filter(|(pool, _)| pool.role == Role::ControlPlane);

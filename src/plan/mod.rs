@@ -35,6 +35,7 @@ pub use crate::git;
 pub use describe::{printable, some_of};
 pub use file::PlanFile;
 pub use goal::{Goal, Stack};
+pub use issuer::rollback_caution;
 pub use nodes::{NodePatch, NodeState, NodeTaint, node_patch};
 pub use pulled::{PoolGoal, PoolSurvey, Stored};
 pub use selection::Selection;

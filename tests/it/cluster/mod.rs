@@ -274,7 +274,8 @@ mod full {
         trial.project.write("kbuild.toml", alone);
         (trial.cli("reapply --yes").exits(1)).says(&["accepted_issuers"]);
         assert!(is_taken(&new));
-        trial.cli("rollback --yes").ok();
+        let back = trial.cli("rollback --yes").ok().text();
+        assert!(back.contains("the issuer https://id.example"), "{back}");
         trial.cli("wait").ok();
         assert!(is_taken(&old) && !is_taken(&new));
     }

@@ -52,6 +52,18 @@ fn a_store_that_cannot_be_read_stops_all_but_force_and_other_pools() {
 }
 
 #[test]
+fn a_refused_run_does_not_report_documents_as_published() {
+    let fleet = tempfile::tempdir().unwrap();
+    let project = project(&format!(
+        "{IN_FOLDER}\n[pull]\nurl = {:?}\n\
+         [pools.web]\nrole = 'plain'\ncount = 1\nfiles.'/etc/a' = {{ secret = 'unset' }}",
+        fleet.path()
+    ));
+    let refused = project.kbuild(&["reapply"]).exits(1).says(&["secret set"]);
+    assert!(!refused.text().contains("publish to") && !project.path("www").exists());
+}
+
+#[test]
 fn a_trial_has_a_store_of_its_own() {
     let (project, trial) = (project(IN_FOLDER), tempfile::tempdir().unwrap());
     fs::write(trial.path().join("id"), "").unwrap();
