@@ -309,8 +309,10 @@ fn fields<T: Serialize>(key: &str, old: Option<T>, new: Option<T>) -> Result<Vec
         (_, None) => return Ok(vec![format!("{key} has left the spec")]),
     };
     let mut causes = Vec::new();
-    for (field, to) in new.as_object().into_iter().flatten() {
-        let from = &old[field];
+    // A table that is not there is left out, on either side.
+    let names = [&old, &new].into_iter().filter_map(Value::as_object);
+    for field in BTreeSet::from_iter(names.flat_map(|table| table.keys())) {
+        let (from, to) = (&old[field], &new[field]);
         if from == to {
             continue;
         }

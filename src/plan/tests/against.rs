@@ -73,3 +73,11 @@ fn a_hosts_override_changes_that_host_alone() {
         &["pools.web.hosts.b.files.\"/etc/motd\"", "+mine"],
     );
 }
+
+#[test]
+fn a_table_that_leaves_a_pool_is_a_change() {
+    let without = World::new(PLAIN);
+    let plan = without.against(&without.with("hetzner.image = \"debian-13\""));
+    assert!(plan.has_changes());
+    assert_holds(&text(&plan), &["debian-13", "→ (unset)"]);
+}
