@@ -12,7 +12,7 @@ use time::{Duration, OffsetDateTime};
 use super::project::Project;
 use super::tunnel::DEFAULT_PORT;
 use super::{Context, Exit, output};
-use crate::cluster::{Endpoint, Role};
+use crate::cluster::Endpoint;
 use crate::remote::kubeconfig::{self, ADMIN, ADMINS, Grant, Kubeconfig, Server};
 
 /// Print a kubeconfig with a new, short-lived certificate
@@ -42,7 +42,7 @@ pub struct Args {
 pub fn run(context: &Context, args: &Args) -> Result<()> {
     let project = Project::load(context)?;
     let mut pools = project.cluster.pools.values();
-    let has_own = pools.any(|pool| pool.role == Role::ControlPlane && pool.runs_kubernetes());
+    let has_own = pools.any(|pool| pool.runs_control_plane());
     if project.cluster.machines.is_some() && !has_own {
         let why = "kbuild does not run this cluster's control plane, and holds none of its keys; \
                    get a kubeconfig from what does, as with `clusterctl get kubeconfig`";

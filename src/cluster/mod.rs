@@ -237,6 +237,11 @@ impl Pool {
         self.role.is_kubernetes() && has_programs && controller != Some(Controller::Capi)
     }
 
+    /// Whether kbuild runs an API server on each of its hosts.
+    pub fn runs_control_plane(&self) -> bool {
+        self.role == Role::ControlPlane && self.runs_kubernetes()
+    }
+
     /// Whether each of its hosts is a Node.
     pub fn has_nodes(&self) -> bool {
         self.role.is_node() && self.runs_kubernetes()

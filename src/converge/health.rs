@@ -9,7 +9,7 @@ use serde_json::Value;
 
 use super::api::{Api, persist};
 use super::{Fleet, exchange};
-use crate::cluster::{Host, Pool, Role};
+use crate::cluster::{Host, Pool};
 use crate::plan::rollout::Condition;
 use crate::plan::{Answer, Nodes, Survey};
 use crate::puppet;
@@ -82,7 +82,7 @@ impl Fleet<'_> {
         if self.gateway.is_etcd(host) {
             self.gateway.check_etcd(host)?;
         }
-        if pool.role == Role::ControlPlane && pool.runs_kubernetes() {
+        if pool.runs_control_plane() {
             self.gateway.check_api(host)?;
         }
         Ok(())

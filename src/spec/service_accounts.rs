@@ -7,7 +7,7 @@ use reqwest::Url;
 
 use super::reader::{At, Table};
 use super::settings::flaw_of;
-use crate::cluster::{CacheUrl, Cluster, Invalid, Role};
+use crate::cluster::{CacheUrl, Cluster, Invalid};
 use crate::issuer::{FLAG, ServiceAccounts, TABLE};
 
 pub fn read(table: &mut Table) -> Option<ServiceAccounts> {
@@ -90,7 +90,7 @@ fn accepted_issuer(At { value, place }: At<&str>) -> Option<String> {
 pub fn check(spec: &Table, cluster: &Cluster) {
     let place = |key: &str| spec.nearest(&Vec::from_iter(key.split('.').map(String::from)));
     let control = cluster.pools.values();
-    let control = control.filter(|it| it.role == Role::ControlPlane && it.runs_kubernetes());
+    let control = control.filter(|it| it.runs_control_plane());
     let control = Vec::from_iter(control);
     if control.is_empty() && place(TABLE).key() == TABLE {
         return place(TABLE).refuse(

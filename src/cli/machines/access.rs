@@ -5,7 +5,7 @@ use anyhow::{Result, bail};
 use crate::cli::plan::Reach;
 use crate::cli::project::Project;
 use crate::cli::{Context, Exit, objects, output};
-use crate::cluster::{Cluster, Controller, Invalid, Machines, Role};
+use crate::cluster::{Cluster, Controller, Invalid, Machines};
 use crate::machines::client::{Choice, Client};
 use crate::machines::server::Server;
 use crate::machines::stand_in;
@@ -43,7 +43,7 @@ impl<'a> Session<'a> {
             return refuse("the machines are behind an API server, which --offline forbids");
         }
         let mut hosts = cluster.hosts().map(|(pool, _)| pool);
-        let has_own = hosts.any(|pool| pool.role == Role::ControlPlane && pool.runs_kubernetes());
+        let has_own = hosts.any(|pool| pool.runs_control_plane());
         let has_flag = choice.kubeconfig.is_some() || choice.context.is_some();
         let is_trial = project.places.is_trial();
         if is_trial && (has_flag || !has_own) {

@@ -52,11 +52,15 @@ impl Regional {
     }
 }
 
+/// Whether it takes a region in any letter case. One region must still be one target.
+fn ignores_case(platform: Platform) -> bool {
+    matches!(platform, Platform::Aws | Platform::Azure)
+}
+
 fn region(platform: Platform, field: &Field) -> Option<String> {
-    match platform {
-        // Both take any letter case, and one region must be one target.
-        Platform::Aws | Platform::Azure => field.read::<Region>().map(|it| it.to_lowercase()),
-        _ => field.read::<ForeignName>().map(|it| it.to_string()),
+    match ignores_case(platform) {
+        true => field.read::<Region>().map(|it| it.to_lowercase()),
+        false => field.read::<ForeignName>().map(|it| it.to_string()),
     }
 }
 
@@ -196,9 +200,9 @@ impl<'d> Providers<'d> {
         };
         let shared = machines.and_then(|it| it.default_text(platform, one));
         if let Some(shared) = shared.filter(|_| !table.has(one)) {
-            return Some(Some(match platform {
-                Platform::Aws | Platform::Azure => shared.to_lowercase(),
-                _ => shared.to_owned(),
+            return Some(Some(match ignores_case(platform) {
+                true => shared.to_lowercase(),
+                false => shared.to_owned(),
             }));
         }
         match (table.field(one), &self.tables[&platform].regions[..]) {
