@@ -155,10 +155,16 @@ fn run(cli: &Cli) -> Result<()> {
             let status = node.status()?;
             cli.print(&status, status_lines(&status))
         }
-        Command::Boot => match node.boot()? {
-            Some(report) => cli.print(&report, report_lines(&report)),
-            None => cli.print(&(), vec![NO_GENERATION.into()]),
-        },
+        Command::Boot => {
+            // The config is put in place whatever else is amiss.
+            let settled =
+                (node.adopt_fresh_etc()).and_then(|()| crate::slots::settle_at_boot(&node));
+            match node.boot()? {
+                Some(report) => cli.print(&report, report_lines(&report))?,
+                None => cli.print(&(), vec![NO_GENERATION.into()])?,
+            }
+            settled
+        }
         Command::Serve { protocol, check } => {
             let known = protocol::VERSION;
             ensure!(*protocol == known, "this agent speaks protocol {known}");

@@ -15,6 +15,7 @@ mod machine;
 pub mod protocol;
 pub mod pull;
 mod report;
+pub mod slots;
 mod versioned;
 
 pub use engine::{

@@ -20,7 +20,7 @@ use serde::{Deserialize, Serialize};
 use crate::config::{self, Config, SecretRef};
 use crate::{
     ApplyOptions, KeptClaim, Layers, Node, Origin, Report, Secrets, SecretsNeeded, Status, Swap,
-    kubernetes,
+    kubernetes, slots,
 };
 
 pub const VERSION: u32 = 1;
@@ -83,6 +83,11 @@ pub enum Request {
     Kubernetes {
         call: kubernetes::Call,
     },
+    /// Only where [`Status::has_slots`]. Followed by `size` bytes.
+    Slots {
+        call: slots::Call,
+        size: u64,
+    },
     /// Reads the cluster's claim, after replacing it if it is as `swap` expects.
     Claim {
         origin: Origin,
@@ -100,6 +105,7 @@ impl Request {
         match self {
             Self::Apply { .. } | Self::Confirm { .. } => true,
             Self::Rollback { dry_run, .. } => !dry_run,
+            Self::Slots { call, .. } => call.is_change(),
             Self::Kubernetes { call } => {
                 matches!(call, kubernetes::Call::Api { method, .. } if method != "GET")
             }
@@ -130,6 +136,9 @@ pub enum Response {
     Status(Box<Status>),
     Kubernetes {
         answer: kubernetes::Answer,
+    },
+    Slots {
+        answer: slots::Answer,
     },
     Claim {
         claim: Option<KeptClaim>,
@@ -253,6 +262,10 @@ impl Session<'_> {
             Request::Kubernetes { call } => {
                 let answer = kubernetes::answer(node.path(), &call)?;
                 Ok(Response::Kubernetes { answer })
+            }
+            Request::Slots { call, size } => {
+                let answer = slots::answer(node, &call, &payload(input, size)?)?;
+                Ok(Response::Slots { answer })
             }
             Request::Claim { origin, swap } => {
                 let claim = node.claim(&origin, swap.as_ref())?;

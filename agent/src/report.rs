@@ -212,6 +212,9 @@ pub struct Status {
     pub health: Vec<Health>,
     /// The running image's verity root hash.
     pub root_hash: Option<String>,
+    /// The host runs a kbuild image, and this agent can update it.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub has_slots: bool,
     /// When each certificate ends, in seconds since 1970.
     pub certificates: BTreeMap<String, i64>,
     /// Those in use that come from a CA's predecessor. Absent from an agent that never replaces such.

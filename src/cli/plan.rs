@@ -6,7 +6,7 @@ use anyhow::{Context as _, Result};
 
 use super::project::Project;
 use super::{Context, Exit, output};
-use crate::cluster::Invalid;
+use crate::cluster::{Invalid, Name};
 use crate::converge::{Comparison, Fleet};
 use crate::lock;
 use crate::machines::client::Choice;
@@ -29,6 +29,9 @@ pub struct Args {
     /// How to print it
     #[arg(long, value_enum, default_value_t)]
     format: Format,
+    /// Leave images out: build none, and reboot no host
+    #[arg(long, conflicts_with = "against")]
+    config_only: bool,
     #[command(flatten)]
     selection: Selection,
     #[command(flatten)]
@@ -94,7 +97,9 @@ pub fn run(context: &Context, args: &Args) -> Result<()> {
             args.selection
                 .check_spec(&project.cluster)
                 .map_err(wrong_call)?;
+            let images = |name: &Name| super::images::offer(context, &project, name, false);
             let fleet = args.reach.fleet(context, &project)?;
+            let fleet = fleet.with_images((!args.config_only).then_some(&images));
             let Comparison {
                 goals,
                 mut plan,

@@ -8,7 +8,7 @@ use anyhow::Result;
 use super::plan::{Reach, checked};
 use super::project::Project;
 use super::{Context, Exit, output, rollout};
-use crate::cluster::Arch;
+use crate::cluster::{Arch, Name};
 use crate::converge::{Errand, Unfinished};
 use crate::plan::{Plan, PlanFile, Selection};
 
@@ -25,9 +25,12 @@ pub struct Args {
     /// Apply even from a checkout that lacks a host's commit or CA
     #[arg(long)]
     force: bool,
-    /// Apply even a config that has failed on a host before
+    /// Apply even a config or an image that has failed on a host before
     #[arg(long)]
     retry: bool,
+    /// Leave images out: build none, and reboot no host
+    #[arg(long)]
+    config_only: bool,
     #[command(flatten)]
     reach: Reach,
     /// The user has been asked already.
@@ -52,6 +55,7 @@ pub fn as_step(
         retry,
         reach,
         is_agreed,
+        config_only: true,
         ..Args::default()
     };
     let (plan, unfinished) = converge(context, project, &args)?;
@@ -89,7 +93,9 @@ fn converge(context: &Context, project: &Project, args: &Args) -> Result<(Plan, 
         let supply = context.supply(project, &graph)?;
         graph.repairing(|| lock.read_program(&supply, arch, name, offline))
     };
+    let images = |name: &Name| super::images::offer(context, project, name, true);
     let fleet = (args.reach.fleet(context, project)?).with_programs(&programs);
+    let fleet = fleet.with_images((!args.config_only).then_some(&images));
     let intent = fleet.intend()?;
     let mut comparison = checked(fleet.compare(selection))?;
     super::cache::pin_nodes(context, project, &comparison.survey, true);
@@ -117,6 +123,11 @@ fn converge(context: &Context, project: &Project, args: &Args) -> Result<(Plan, 
         let mut comparison = fleet.issue(comparison, selection, args.force)?;
         fleet.publish_documents(&mut comparison, args.force)?;
         for line in fleet.prepare_launches(&comparison)? {
+            output::note(&line);
+        }
+        if comparison.plan.upgrades_control_plane()
+            && let Some(line) = fleet.snapshot_before_upgrade()?
+        {
             output::note(&line);
         }
         let unfinished = fleet.carry_out(errand, &comparison, &mut rollout::Meter::new(context));

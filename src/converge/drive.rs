@@ -180,6 +180,7 @@ impl Fleet<'_> {
                         status,
                         member,
                         applied: OnceLock::new(),
+                        is_on_trial: false.into(),
                     }))
                 });
                 seats.push(Seat {
@@ -278,7 +279,7 @@ fn work(errand: Errand, goal: &Goal, plan: &HostPlan, member: &Member, survey: &
     let node = survey.node(&goal.host.name);
     let has_marks = !goal.pool.labels.is_empty() || !goal.pool.taints.is_empty();
     Work {
-        restarts_etcd: member.is_etcd && plan.restarts.iter().any(|unit| unit == "etcd.service"),
+        restarts_etcd: member.is_etcd && plan.restarts("etcd.service"),
         relabels: errand != Errand::RollBack
             && goal.pool.has_nodes()
             && (plan.node_patch.is_some() || (node.is_none() && has_marks)),

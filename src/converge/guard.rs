@@ -19,6 +19,7 @@ impl Comparison<'_> {
             let failed = host.failed_before.as_ref().filter(|_| !retry);
             (stale.map(|why| format!("{why}, or pass --force")))
                 .or_else(|| self.unsafe_membership(host))
+                .or_else(|| host.refusal.clone())
                 .or_else(|| goal.and_then(|_| self.second_etcd(host)).filter(|_| !force))
                 .or_else(|| goal?.obstacle().filter(|_| host.error.is_none()))
                 .or(failed.map(|why| {

@@ -1,7 +1,7 @@
 //! Asks the hosts what they need, and carries a plan out through [`crate::plan::rollout`].
 //!
 //! [`survey`] asks; [`guard`] refuses what must not start; the [`claim`] keeps other runs out;
-//! [`drive`] runs the machine, whose [`steps`] are made of [`push`], [`drain`] and [`health`].
+//! [`drive`] runs the machine, whose [`steps`] are made of [`push`], [`reboot`], [`drain`] and [`health`].
 //! The API and etcd are reached through the agents on their own hosts, by the [`gateway`]. Where
 //! those pull, the API is reached at its [`endpoint`], and the [`seats`] tell of etcd.
 //!
@@ -23,6 +23,7 @@ mod exchange;
 mod gateway;
 mod guard;
 mod health;
+mod images;
 mod launch;
 pub mod origin;
 mod pods;
@@ -30,6 +31,7 @@ mod pools;
 mod programs;
 mod pulled;
 mod push;
+mod reboot;
 mod replace;
 mod rollback;
 mod rotation;
@@ -42,6 +44,9 @@ mod tally;
 mod tests;
 mod vault;
 
+use std::collections::BTreeMap;
+use std::sync::{Arc, Mutex};
+
 use anyhow::Result;
 use kbuild_agent::Origin;
 use kbuild_store::Progress;
@@ -49,12 +54,13 @@ use time::OffsetDateTime;
 
 pub use drive::Watcher;
 pub use etcd::Source as EtcdSource;
+pub use images::Offer;
 pub use tally::Unfinished;
 
-use crate::cluster::Cluster;
+use crate::cluster::{Cluster, Name};
 use crate::groups::Scaler;
 use crate::issuer::Publication;
-use crate::plan::{Goal, Plan, PoolGoal, Selection, Stack, Survey};
+use crate::plan::{Goal, NoImage, Plan, PoolGoal, Selection, Stack, Survey};
 use crate::pull::Depth;
 use crate::remote::{Places, Remote};
 use crate::secrets::Secrets;
@@ -68,6 +74,8 @@ pub struct Fleet<'a> {
     parallelism: usize,
     progress: &'a dyn Progress,
     programs: Option<programs::ProgramSource<'a>>,
+    images: Option<images::ImageSource<'a>>,
+    offers: Mutex<BTreeMap<Name, Result<Arc<Offer>, NoImage>>>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -114,6 +122,8 @@ impl<'a> Fleet<'a> {
             scaler: Scaler::open(cluster, places)?,
             progress,
             programs: None,
+            images: None,
+            offers: Mutex::default(),
         })
     }
 
@@ -132,7 +142,9 @@ impl<'a> Fleet<'a> {
         survey.moved_etcd = self.moved_etcd().unwrap_or_else(unread);
         survey.membership = self.membership(&survey);
         selection.check_nodes(self.cluster, &survey)?;
+        let images = self.wanted_images(&goals, &mut survey);
         let mut plan = Plan::new(self.cluster, &goals, &survey);
+        plan.add_images(self.cluster, &goals, &survey, &images);
         plan.add_pools(&pools, &survey, selection, OffsetDateTime::now_utc())?;
         plan.add_scaling(&pools, &survey, selection);
         let publication = self.compare_documents(&secrets, selection)?;

@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 
 use anyhow::Result;
+use kbuild_agent::slots::Previous;
 use kbuild_agent::{Report, Status, UnitAction};
 use time::OffsetDateTime;
 
@@ -11,7 +12,8 @@ use super::{Comparison, Fleet};
 use crate::cluster::Name;
 use crate::issuer::Publication;
 use crate::plan::{
-    Action, Answer, Goal, HostPlan, Plan, PoolGoal, PoolSurvey, Selection, Survey, rollback_caution,
+    Action, Answer, Goal, HostPlan, Plan, PoolGoal, PoolSurvey, Reached, Selection, Survey, Switch,
+    rollback_caution,
 };
 use crate::pull::{Depth, way_back};
 
@@ -29,10 +31,27 @@ impl<'a> Fleet<'a> {
             Some((&goal.host.name, &goal.pool.name, status))
         });
         let statuses = Vec::from_iter(statuses);
-        let host_runs = statuses.iter().filter_map(|(_, _, status)| run(status));
+        let previous = |host: &Name| survey.slots.get(host)?.as_ref().ok()?.previous.as_ref();
+        let host_runs = statuses.iter().filter_map(|(host, _, status)| {
+            run(status).max(previous(host).map(|previous| previous.run))
+        });
         let pool_runs = survey.pools.values().flatten().filter_map(pool_run);
         let latest = host_runs.chain(pool_runs).max();
-        let changed = latest.map(|latest| changed_last(&statuses, latest));
+        let mut changed = latest.map(|latest| changed_last(&statuses, latest));
+        // Also the hosts that an earlier, unfinished run took between the same two images.
+        let step = |(host, pool, status): &(&Name, &Name, &Status)| {
+            let previous = previous(host)?;
+            let roots = (previous.image.root_hash.clone(), status.root_hash.clone());
+            Some((((*pool).clone(), roots), previous.run))
+        };
+        let last_steps = statuses.iter().filter_map(step);
+        let last_steps = last_steps.filter(|(_, run)| Some(*run) == latest);
+        let last_steps = BTreeSet::from_iter(last_steps.map(|(step, _)| step));
+        if let Some(changed) = &mut changed {
+            let moved = (statuses.iter())
+                .filter(|host| step(host).is_some_and(|(step, _)| last_steps.contains(&step)));
+            changed.extend(moved.map(|(host, ..)| *host));
+        }
         let hosts = goals.iter().map(|goal| {
             let idle = HostPlan::idle(goal.pool, goal.name);
             let failed = |action, why: &String| HostPlan {
@@ -51,9 +70,10 @@ impl<'a> Fleet<'a> {
                 {
                     idle
                 }
-                Answer::Reached(reached) => match &reached.report {
-                    Ok(report) => going_back(goal, &reached.status, report),
-                    Err(why) => failed(Action::Write, why),
+                Answer::Reached(reached) => match (previous(goal.name), &reached.report) {
+                    (Some(previous), _) => to_previous_image(goal, &survey, reached, previous),
+                    (None, Ok(report)) => going_back(goal, &reached.status, report),
+                    (None, Err(why)) => failed(Action::Write, why),
                 },
             }
         });
@@ -150,6 +170,29 @@ fn changed_last<'a>(hosts: &[(&'a Name, &Name, &Status)], latest: Run) -> BTreeS
             || step(status).is_some_and(|step| steps.contains(&(*pool, step)))
     });
     changed.map(|(host, ..)| *host).collect()
+}
+
+fn to_previous_image(
+    goal: &Goal,
+    survey: &Survey,
+    reached: &Reached,
+    previous: &Previous,
+) -> HostPlan {
+    let current = reached.status.current.as_ref().map(|it| it.number);
+    let mut plan = match &reached.report {
+        Ok(report) if previous.generation.is_some() && previous.generation != current => {
+            going_back(goal, &reached.status, report)
+        }
+        _ => HostPlan::idle(goal.pool, goal.name),
+    };
+    let switch = Switch {
+        to: previous.image.clone(),
+        generation: previous.generation,
+        upgrades_control_plane: false,
+    };
+    let cause = format!("go back to image {}", previous.image);
+    plan.reboot(goal, survey, switch, cause);
+    plan
 }
 
 fn going_back(goal: &Goal, status: &Status, report: &Report) -> HostPlan {

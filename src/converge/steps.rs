@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::sync::OnceLock;
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
@@ -11,10 +12,11 @@ use kbuild_agent::{Origin, Report, Status};
 use super::api::{Api, persist};
 use super::health::{self, Wait};
 use super::push::{CONFIRM_WITHIN, Push};
+use super::reboot::Reboot;
 use super::vault::Vault;
-use super::{Errand, Fleet, drain};
+use super::{Errand, Fleet, drain, exchange};
 use crate::plan::rollout::{Command, Condition, Cordon, Event, Impact, Member, Quorum, Step};
-use crate::plan::{Goal, HostPlan};
+use crate::plan::{Goal, HostPlan, Switch};
 
 pub const STARTING: Duration = Duration::from_secs(300);
 pub const ASKING: Duration = Duration::from_secs(60);
@@ -29,6 +31,8 @@ pub struct Target<'a> {
     pub status: &'a Status,
     pub member: Member,
     pub applied: OnceLock<Report>,
+    /// It runs its new image, which is confirmed once it is healthy.
+    pub is_on_trial: AtomicBool,
 }
 
 impl Target<'_> {
@@ -73,8 +77,11 @@ impl Steps<'_> {
                 persist(patience, || api.relabel(pool, &host.name))
                     .context("cannot set its labels and taints")
             }
-            Step::Apply => self.apply(target),
-            Step::AwaitHealth => self.await_health(target),
+            Step::Apply => match &target.plan.switch {
+                Some(switch) => self.switch(target, switch),
+                None => self.apply(target),
+            },
+            Step::AwaitHealth => (self.await_health(target)).and_then(|()| self.confirm(target)),
             Step::Revert => self.revert(target, "the host did not become healthy".into()),
             Step::Detach | Step::AwaitSuccessor | Step::Terminate => Err(anyhow::anyhow!(IN_PLACE)),
         };
@@ -111,6 +118,55 @@ impl Steps<'_> {
         }
     }
 
+    fn reboot<'a>(&'a self, target: &'a Target) -> Option<Reboot<'a>> {
+        Some(Reboot {
+            fleet: self.fleet,
+            host: target.goal.host,
+            to: &target.plan.switch.as_ref()?.to,
+        })
+    }
+
+    /// The image first, since the config may need what it brings.
+    fn switch(&self, target: &Target, switch: &Switch) -> Result<()> {
+        let reboot = self.reboot(target).context("it is not to reboot")?;
+        let image = target.goal.pool.image.as_ref();
+        let offer = image.and_then(|name| self.fleet.offer(name)?.ok());
+        reboot.start(offer.as_deref(), self.checkout.run)?;
+        target.is_on_trial.store(true, SeqCst);
+        let configured = match self.errand {
+            Errand::Apply { .. } => self.apply(target),
+            Errand::RollBack => self.return_to(target, switch.generation),
+        };
+        match configured {
+            // Its health may wait for hosts that are not set up yet, and it has nothing to lose.
+            Ok(()) if target.member.condition == Condition::New => self.confirm(target),
+            Ok(()) => Ok(()),
+            Err(error) => Err(match self.revert(target, format!("{error:#}")) {
+                Ok(()) => error.context("it is back on its old image"),
+                Err(_) => error.context("it returns to its old image by itself"),
+            }),
+        }
+    }
+
+    fn return_to(&self, target: &Target, generation: Option<u64>) -> Result<()> {
+        let mut session = self.fleet.gateway.remote.connect(target.goal.host)?;
+        while let [.., _, last] = &exchange::status(&mut session)?.generations[..]
+            && generation.is_some_and(|wanted| last.number > wanted)
+        {
+            self.push(target).roll_back(last.number, None)?;
+        }
+        Ok(())
+    }
+
+    fn confirm(&self, target: &Target) -> Result<()> {
+        let reboot = self.reboot(target);
+        if let Some(reboot) = reboot.filter(|_| target.is_on_trial.load(SeqCst)) {
+            reboot.confirm()?;
+            target.is_on_trial.store(false, SeqCst);
+        }
+        Ok(())
+    }
+
     fn apply(&self, target: &Target) -> Result<()> {
         let (push, goal) = (self.push(target), target.goal);
         let Errand::Apply { retry, is_exact } = self.errand else {
@@ -127,7 +183,8 @@ impl Steps<'_> {
             origin: push.origin.clone(),
             inputs: goal.inputs(),
             // The drain and the quorum check were chosen for this plan, and for no other.
-            expect: (target.plan.fingerprint).filter(|_| is_exact || target.was_serving()),
+            expect: (target.plan.fingerprint)
+                .filter(|_| (is_exact || target.was_serving()) && target.plan.switch.is_none()),
             retry,
             confirm_within: Some(CONFIRM_WITHIN),
         };
@@ -138,7 +195,8 @@ impl Steps<'_> {
         let report = target.applied.get_or_init(|| report);
         match health::check(&report.unhealthy, &target.known_problems()) {
             // Left in place, it would pass for the usual state, and the next run would spread it.
-            Err(error) if target.was_serving() => {
+            // After a reboot, all may still be starting.
+            Err(error) if target.was_serving() && target.plan.switch.is_none() => {
                 let is_undone = self.revert(target, format!("{error:#}")).is_ok();
                 let state = if is_undone {
                     "is undone"
@@ -166,6 +224,7 @@ impl Steps<'_> {
             known: target.known_problems(),
             doubts_node: !is_steady || plan.restarts_runtime(),
             patience: match impact {
+                _ if plan.switch.is_some() => STARTING,
                 _ if !goal.pool.runs_kubernetes() => ALONE,
                 Impact::None => ASKING,
                 _ => STARTING,
@@ -174,6 +233,12 @@ impl Steps<'_> {
     }
 
     fn revert(&self, target: &Target, why: String) -> Result<()> {
+        if let Some(reboot) = self.reboot(target) {
+            target.is_on_trial.store(false, SeqCst);
+            return reboot
+                .abandon(why)
+                .context("cannot go back to its old image");
+        }
         // Drift that was put right made no generation, so there is none to undo.
         let applied = target
             .applied

@@ -47,9 +47,13 @@ impl Fleet<'_> {
     ) -> Result<Survey> {
         let task = (self.progress).task("Comparing hosts", goals.len() as u64, Unit::Items);
         let visit = |goal: &Goal| {
-            let answer = self.visit(goal.host, |session, status| ask(session, goal, status));
+            let mut slots = None;
+            let answer = self.visit(goal.host, |session, status| {
+                slots = super::images::slots_of(session, goal, status);
+                ask(session, goal, status)
+            });
             task.advance(1);
-            anyhow::Ok((goal.host.name.clone(), answer))
+            anyhow::Ok((goal.host.name.clone(), answer, slots))
         };
         // These threads wait on the network, so their number has nothing to do with the cores'.
         let threads = self.parallelism.min(goals.len()).max(1);
@@ -57,10 +61,11 @@ impl Fleet<'_> {
             .num_threads(threads)
             .build()?;
         let answers = pool.install(|| map_in_order(goals, visit))?;
-        let mut survey = Survey {
-            hosts: answers.into_iter().collect(),
-            ..Survey::default()
-        };
+        let mut survey = Survey::default();
+        for (name, answer, slots) in answers {
+            survey.slots.extend(slots.map(|it| (name.clone(), it)));
+            survey.hosts.insert(name, answer);
+        }
 
         let statuses = survey.hosts.values().filter_map(status_in);
         let commits =
@@ -77,7 +82,11 @@ impl Fleet<'_> {
         Ok(survey)
     }
 
-    fn visit(&self, host: &Host, ask: impl Fn(&mut Session, &Status) -> Result<Report>) -> Answer {
+    fn visit(
+        &self,
+        host: &Host,
+        ask: impl FnOnce(&mut Session, &Status) -> Result<Report>,
+    ) -> Answer {
         let text = |error: anyhow::Error| format!("{error:#}");
         let mut session = match self.gateway.remote.connect(host).map_err(text) {
             Ok(session) => session,

@@ -213,6 +213,11 @@ fn settings(cluster: &Cluster, goals: &[Goal], plan: &Plan) -> Result<BTreeMap<S
         let key = format!("[pools.{}], its config or its pointer", pulling.pool);
         settings.insert(key, hash(&(pool, &cluster.pull, pulling.fingerprint))?);
     }
+    for host in &plan.hosts {
+        if let Some(switch) = &host.switch {
+            settings.insert(format!("the image of {}", host.pool), hash(&switch.to)?);
+        }
+    }
     for (id, instance) in &plan.scaling.replace {
         let key = format!("{INSTANCE}{id}");
         settings.insert(key, hash(&(&instance.causes, instance.drains))?);

@@ -62,9 +62,7 @@ fn judge(goal: &Goal, survey: &Survey, differ: &mut Differ) -> HostPlan {
     let behind = current.and_then(|current| survey.checkout.staleness(&current.origin));
     plan.stale = behind.or(plan.stale);
     let node = survey.node(&goal.host.name);
-    // With no API to ask, a host that has a generation may well run pods.
-    let is_unlisted = !matches!(survey.nodes, Nodes::Listed(_));
-    plan.drains &= node.is_some() || (is_unlisted && current.is_some());
+    plan.drains &= survey.may_run_pods(&goal.host.name);
     match node.filter(|_| goal.pool.has_nodes()) {
         Some(node) => add_node_patch(&mut plan, goal, node),
         None if current.is_none() => add_first_labels(&mut plan, goal),

@@ -11,6 +11,7 @@ mod describe;
 mod diff;
 mod file;
 mod goal;
+mod images;
 mod issuer;
 mod judge;
 mod machines;
@@ -21,6 +22,7 @@ mod pulled;
 pub mod rollout;
 pub mod scaling;
 mod selection;
+mod skew;
 pub mod status;
 mod strays;
 mod survey;
@@ -37,6 +39,7 @@ pub use crate::git;
 pub use describe::{printable, some_of};
 pub use file::PlanFile;
 pub use goal::{Goal, Stack};
+pub use images::{NoImage, Switch, WantedImage, WantedImages};
 pub use issuer::rollback_caution;
 pub use nodes::{NodePatch, NodeState, NodeTaint, node_patch};
 pub use pulled::{PoolGoal, PoolSurvey, Stored};
@@ -70,6 +73,8 @@ pub enum Action {
     /// Files, labels or taints change, and nothing restarts. A unit may reload.
     Write,
     Restart,
+    /// It starts another image, in place.
+    Reboot,
     /// Its controller or its scaling group starts another machine in its place.
     Replace,
     /// No agent could be asked, so what the host needs is not known.
@@ -106,6 +111,11 @@ pub struct HostPlan {
     /// The agent's name for the host's state and what would be done to it.
     #[serde(skip)]
     pub fingerprint: Option<Digest>,
+    #[serde(skip)]
+    pub switch: Option<Switch>,
+    /// An `error` that keeps `reapply` from changing any host.
+    #[serde(skip)]
+    pub refusal: Option<String>,
 }
 
 /// A changed `image/NAME`, `pool/NAME` or `issuer/NAME`, or `machines` for the objects that are no pool's.
@@ -135,6 +145,7 @@ impl Action {
             Self::None => "none",
             Self::Write => "write",
             Self::Restart => "restart",
+            Self::Reboot => "reboot",
             Self::Replace => "replace",
             Self::Unreachable => "unreachable",
         }
@@ -159,13 +170,18 @@ impl HostPlan {
             needs_apply: false,
             node_patch: None,
             fingerprint: None,
+            switch: None,
+            refusal: None,
         }
     }
 
     /// Whether the kubelet or what runs its pods starts anew.
     pub fn restarts_runtime(&self) -> bool {
-        (self.restarts.iter())
-            .any(|unit| ["kubelet.service", "containerd.service"].contains(&&**unit))
+        self.restarts("kubelet.service") || self.restarts("containerd.service")
+    }
+
+    pub fn restarts(&self, unit: &str) -> bool {
+        self.action == Action::Reboot || self.restarts.iter().any(|it| it == unit)
     }
 
     /// Adds a reason to write, unless there is already more to do.

@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use kbuild_agent::slots::Slots;
 use kbuild_agent::{Origin, Report, Status};
 use time::OffsetDateTime;
 
@@ -14,6 +15,8 @@ use crate::groups::Roster;
 pub struct Survey {
     /// A selected host that is not here counts as unreachable.
     pub hosts: BTreeMap<Name, Answer>,
+    /// For each of those that runs a kbuild image, and whose pool has one.
+    pub slots: BTreeMap<Name, Result<Slots, String>>,
     /// For each selected pool that pulls: what the store holds, or why it cannot be read.
     pub pools: BTreeMap<Name, Result<PoolSurvey, String>>,
     /// For each of those that is in AWS's scaling groups, if AWS was asked.
@@ -73,6 +76,16 @@ pub struct Checkout {
 }
 
 impl Survey {
+    pub fn is_set_up(&self, host: &Name) -> bool {
+        matches!(self.hosts.get(host), Some(Answer::Reached(it)) if it.status.current.is_some())
+    }
+
+    /// With no API to ask, a host that has a generation may well do so.
+    pub fn may_run_pods(&self, host: &Name) -> bool {
+        let is_unlisted = !matches!(self.nodes, Nodes::Listed(_));
+        self.node(host).is_some() || (is_unlisted && self.is_set_up(host))
+    }
+
     pub fn roster(&self, pool: &str) -> Option<&Roster> {
         self.groups.get(pool)?.as_ref().ok()
     }

@@ -95,13 +95,18 @@ impl<'a> Remote<'a> {
     pub fn connect_for_claims(&self, host: &Host) -> Result<Session> {
         let mut session = self.connect(host)?;
         if !session.knows_claims {
-            session = self.start_session(host, Choice::Ours)?;
+            session = self.connect_with_our_agent(host)?;
         }
         ensure!(
             session.knows_claims,
             "the agent is too old to keep one; `kbuild lock --update agent` pins a newer one"
         );
         Ok(session)
+    }
+
+    /// Passes over the host's own agent.
+    pub fn connect_with_our_agent(&self, host: &Host) -> Result<Session> {
+        self.start_session(host, Choice::Ours)
     }
 
     fn start_session(&self, host: &Host, choice: Choice) -> Result<Session> {

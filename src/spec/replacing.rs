@@ -35,11 +35,10 @@ fn check_update(table: &mut Table, is_group: bool) {
     let Some(At { value, place }) = table.optional::<At<Update>>("update") else {
         return;
     };
-    let unbuilt = "kbuild cannot update a machine's image in place yet";
     match (value, table.has("count") || is_group) {
-        (Update::Replace, true) => {}
+        (Update::Replace, true) | (Update::InPlace, false) => {}
         (Update::InPlace, true) => place.refuse(
-            unbuilt,
+            "kbuild cannot update the image of a machine that pulls in place yet",
             "write `update = \"replace\"`; configs are changed in place either way",
         ),
         (Update::Replace, false) => {
@@ -48,9 +47,5 @@ fn check_update(table: &mut Table, is_group: bool) {
                 "remove it",
             );
         }
-        (Update::InPlace, false) => place.warn(
-            format!("{unbuilt}, and changes only these hosts' configs"),
-            "install a new image on them yourself",
-        ),
     }
 }

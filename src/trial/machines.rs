@@ -144,9 +144,11 @@ impl Trial {
             if let Some(old) = old.filter(|old| old.driver == Driver::Qemu)
                 && old.image != machine.image
             {
-                progress.warn(&format!(
-                    "{name} keeps the disk that it has; for the new image, run `kbuild try down` first"
-                ));
+                if host.is_none() {
+                    progress.warn(&format!(
+                        "{name} keeps the disk that it has; for the new image, run `kbuild try down` first"
+                    ));
+                }
                 (machine.image, machine.arch) = (old.image, old.arch);
             }
             for volume in seat.iter().flat_map(|seat| &seat.volumes) {
@@ -157,6 +159,9 @@ impl Trial {
             machine.instance = seed.instance;
             if old != Some(&machine) {
                 self.stop(name)?;
+                if old.is_some_and(|old| old.image != machine.image) {
+                    remove_tree(&dir.join(namespace::SLOTS))?;
+                }
                 fs_err::create_dir_all(dir.join("seed"))?;
                 for (file, bytes) in &seed.files {
                     atomic::write(&dir.join("seed").join(file), bytes, 0o600)?;

@@ -2,11 +2,12 @@
 //!
 //! A keeper process stands for the node's power: it boots the node, and again after each reboot.
 
-use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
+use kbuild_agent::slots::entry::{Entry, Tries};
+use kbuild_agent::slots::{Area, root_of};
 use kbuild_store::Digest;
 
 use super::machines::{Disk, copy_disk, is_native, volumes_dir};
@@ -20,6 +21,8 @@ const SCRIPTS: [(&str, &str); 3] = [
     ("boot.sh", include_str!("namespace/boot.sh")),
 ];
 const DISK: &str = "disk.raw";
+/// In a node's folder: what its agent takes for its second slot and its ESP.
+pub(super) const SLOTS: &str = "slots";
 
 pub(super) fn check(arch: Arch) -> Result<()> {
     ensure!(
@@ -61,11 +64,11 @@ impl Trial {
         let machines: Machines = load(&trial.join(STATE))?.unwrap_or_default();
         let machine = machines.get(name).context("this is no host's folder")?;
         let image = image_dir(trial, machine.image);
-        let root = RootPartition::of(&image.join(DISK))?;
         for (file, text) in SCRIPTS {
             fs_err::write(file, text)?;
         }
         loop {
+            let (root, hash, is_on_trial) = choose_root(&image, &dir.join(SLOTS))?;
             let status = Command::new("setpriv")
                 .args(["--pdeathsig", "KILL", "unshare", "--net", "--mount"])
                 .args(["bash", "plug.sh"])
@@ -80,10 +83,15 @@ impl Trial {
                 .env("VOLUMES", volumes_dir(trial, name))
                 .env("OFFSET", root.offset.to_string())
                 .env("SIZE", root.size.to_string())
-                .env("ROOT_HASH", &root.hash)
+                .env("ROOT", &root.path)
+                .env("ROOT_HASH", &hash)
+                .env("ON_TRIAL", if is_on_trial { "yes" } else { "" })
                 .status()?;
             cgroup::remove(&dir)?;
-            ensure!(status.success(), "{name} has stopped with {status}");
+            ensure!(
+                status.success() || is_on_trial,
+                "{name} has stopped with {status}"
+            );
             if dir.join("power/off").exists() {
                 return Ok(());
             }
@@ -91,34 +99,22 @@ impl Trial {
     }
 }
 
-struct RootPartition {
-    offset: u64,
-    size: u64,
-    hash: String,
-}
-
-impl RootPartition {
-    /// It is the second partition, and its UUID and the third's are the halves of its hash.
-    fn of(disk: &Path) -> Result<Self> {
-        const SECTOR: u64 = 512;
-        let disk = fs_err::File::open(disk)?.into_file();
-        let entry = |index: u64| 2 * SECTOR + 128 * index;
-        let number = |at| {
-            let mut bytes = [0; 8];
-            disk.read_exact_at(&mut bytes, at)?;
-            anyhow::Ok(u64::from_le_bytes(bytes))
-        };
-        // A GPT stores the first three fields of a UUID with their low bytes first.
-        let uuid = |at| {
-            let (front, back) = (number(at)?, number(at + 8)?.swap_bytes());
-            let (a, b, c) = (front as u32, (front >> 32) as u16, front >> 48);
-            anyhow::Ok(format!("{a:08x}{b:04x}{c:04x}{back:016x}"))
-        };
-        let (first, last) = (number(entry(1) + 32)?, number(entry(1) + 40)?);
-        Ok(Self {
-            offset: first.saturating_mul(SECTOR),
-            size: (last.saturating_sub(first).saturating_add(1)).saturating_mul(SECTOR),
-            hash: uuid(entry(1) + 16)? + &uuid(entry(2) + 16)?,
-        })
+/// Does the boot loader's part: gives the root to start, its hash, and whether it is on trial.
+fn choose_root(image: &Path, slots: &Path) -> Result<(Area, String, bool)> {
+    let (first, first_hash) = root_of(&image.join(DISK))?;
+    let esp = slots.join("esp");
+    fs_err::create_dir_all(&esp)?;
+    let mut entries = Entry::all(&esp)?.into_iter();
+    let Some(entry) = entries.find(|entry| entry.tries != Tries::Spent) else {
+        return Ok((first, first_hash, false));
+    };
+    let is_on_trial = entry.tries == Tries::One;
+    if is_on_trial {
+        entry.set_tries(&esp, Tries::Spent)?;
     }
+    let root = match entry.root_hash == first_hash {
+        true => first,
+        false => Area::file(slots.join(format!("{}.root", entry.root_hash)), first.size),
+    };
+    Ok((root, entry.root_hash, is_on_trial))
 }

@@ -50,4 +50,5 @@ mod support;
 mod terraform;
 mod tofu;
 mod trial;
+mod updates;
 mod yaml;

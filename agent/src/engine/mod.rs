@@ -11,6 +11,7 @@ mod claim;
 mod enact;
 mod goal;
 mod health;
+mod images;
 mod item;
 mod journal;
 mod links;
@@ -264,13 +265,14 @@ impl Node {
             last_error: run.state.failure.clone(),
             health: run.masked(health),
             root_hash: self.root_hash(),
+            has_slots: self.has_slots(),
             superseded_certificates: (!certificates.is_empty())
                 .then(|| kubernetes::superseded_certificates(&self.path)),
             certificates,
         })
     }
 
-    fn root_hash(&self) -> Option<String> {
+    pub(crate) fn root_hash(&self) -> Option<String> {
         let line = String::from_utf8(self.root.read_through_links("/proc/cmdline").ok()??).ok()?;
         let mut words = line.split_whitespace();
         words.find_map(|word| Some(word.strip_prefix("roothash=")?.to_owned()))

@@ -57,6 +57,11 @@ pub struct DiskRequest<'a> {
     pub disk_size: Option<u64>,
 }
 
+/// An image does not fit its own slot.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct TooLarge(String);
+
 /// A range of the disk, in bytes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Extent {
@@ -184,9 +189,11 @@ fn check_fit(request: &DiskRequest, layout: &Layout) -> Result<()> {
     ] {
         ensure!(
             file.size() <= extent.size,
-            "the {what} takes {} MiB, but its slot has {} MiB; raise images.{name}.slot_size",
-            mib(file),
-            extent.size / MIB
+            TooLarge(format!(
+                "the {what} takes {} MiB, but its slot has {} MiB; raise images.{name}.slot_size",
+                mib(file),
+                extent.size / MIB
+            ))
         );
     }
     let taken = 2 * request.boot_loader.len() as u64 + ESP_RESERVE;

@@ -4,6 +4,7 @@ mod build;
 mod check;
 mod export;
 pub(super) mod known;
+mod offer;
 mod prune;
 mod publish;
 mod record;
@@ -21,6 +22,7 @@ use crate::cluster::{Cluster, Invalid};
 use crate::publish::record::Record;
 pub(super) use build::{Builder, BuiltImage, build, pin};
 use known::Known;
+pub(super) use offer::offer;
 use publish::Publisher;
 use sign::Signing;
 

@@ -102,7 +102,9 @@ impl Work {
         Self {
             impact: match plan.needs_apply {
                 false => Impact::None,
-                true if plan.action == Action::Restart || plan.drains => Impact::Disruptive,
+                true if matches!(plan.action, Action::Restart | Action::Reboot) || plan.drains => {
+                    Impact::Disruptive
+                }
                 true => Impact::Quiet,
             },
             // Pods cannot end on a Node that is not Ready. One that cannot be seen may well have some.

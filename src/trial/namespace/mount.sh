@@ -22,6 +22,13 @@ touch root/$own/console.log
 mount --bind console.log root/$own/console.log
 mount --bind power root/$own/power
 mount --bind "$IMAGE/python" root/$own/python
+if [ -d slots ]; then
+  mkdir root/run/kbuild-slots
+  touch slots/disk.raw
+  mount --bind slots root/run/kbuild-slots
+  mount --bind -o ro "$IMAGE/disk.raw" root/run/kbuild-slots/disk.raw
+fi
+[ -z "${ON_TRIAL:-}" ] || echo 1200 >root/run/kbuild-image-on-trial
 cd root
 
 mkdir dev/{net,pts}

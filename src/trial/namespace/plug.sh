@@ -11,7 +11,7 @@ trial ip link add "$PORT" master "$BRIDGE" up type veth peer name eth0 address "
 mkdir -p power root var
 rm -f power/off
 # Nodes share a loop device, which goes with its last mount. The cgroups would deny it.
-flock "$IMAGE/disk.raw" mount -t erofs -o "ro,loop,offset=$OFFSET,sizelimit=$SIZE" "$IMAGE/disk.raw" root ||
+flock "$ROOT" mount -t erofs -o "ro,loop,offset=$OFFSET,sizelimit=$SIZE" "$ROOT" root ||
   { echo "namespace nodes need a kernel with loop devices, and EROFS with zstd (Linux 6.10)" >&2 && exit 1; }
 
 for group; do echo $$ >"$group/cgroup.procs"; done

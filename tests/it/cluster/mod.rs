@@ -4,6 +4,7 @@ mod changes;
 mod etcd;
 mod rotation;
 mod secrecy;
+mod upgrade;
 
 use std::fs;
 

@@ -41,7 +41,12 @@ fn keys_that_cannot_be_honoured_are_refused() {
     listed("update = 'replace'")
         .exits(2)
         .says(&["cannot replace"]);
-    listed("update = 'in-place'").ok().says(&["in place yet"]);
+    assert!(
+        !listed("update = 'in-place'")
+            .ok()
+            .stderr
+            .contains("warning")
+    );
 }
 
 #[test]
