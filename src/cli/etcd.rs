@@ -101,6 +101,7 @@ fn save(
         bail!(Exit::WrongCall(why));
     }
     let taken = fleet.snapshot(path, sources)?;
+    output::note("It holds the cluster's data: keep it private, and out of version control.");
     let (path, host, revision) = (path.display(), &taken.host, taken.revision);
     if context.globals.json {
         let path = path.to_string();
@@ -108,7 +109,6 @@ fn save(
             &json!({"path": path, "host": host, "revision": revision, "size": taken.size}),
         );
     }
-    output::note("It holds the cluster's data: keep it private, and out of version control.");
     output::line(&format!("Saved revision {revision} from {host} in {path}."))
 }
 

@@ -125,9 +125,7 @@ fn converge(context: &Context, project: &Project, args: &Args) -> Result<(Plan, 
         for line in fleet.prepare_launches(&comparison)? {
             output::note(&line);
         }
-        if comparison.plan.upgrades_control_plane()
-            && let Some(line) = fleet.snapshot_before_upgrade()?
-        {
+        if let Some(line) = fleet.snapshot_before_upgrade(comparison.plan.shift)? {
             output::note(&line);
         }
         let unfinished = fleet.carry_out(errand, &comparison, &mut rollout::Meter::new(context));

@@ -13,6 +13,9 @@ use crate::plan::Selection;
 pub struct Args {
     #[command(flatten)]
     selection: Selection,
+    /// Take the control plane down a minor version, which Kubernetes does not support
+    #[arg(long)]
+    force: bool,
     #[command(flatten)]
     reach: Reach,
 }
@@ -22,7 +25,11 @@ pub fn run(context: &Context, args: &Args) -> Result<()> {
     rollout::check_selection(&args.selection, &project)?;
     let fleet = args.reach.fleet(context, &project)?;
     let intent = fleet.intend()?;
-    let comparison = checked(fleet.compare_with_previous(&args.selection))?;
+    let comparison = checked(fleet.compare_with_previous(&args.selection, args.force))?;
+    let refusals = comparison.refusals_to_go_back();
+    if !refusals.is_empty() {
+        return rollout::report(context, comparison.plan, refusals, "went back");
+    }
     rollout::confirm(context, &comparison, "to go back")?;
     fleet.check_store(&comparison)?;
     let (plan, unfinished) = fleet.while_holding(intent, comparison, |comparison| {

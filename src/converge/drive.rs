@@ -97,6 +97,9 @@ impl Fleet<'_> {
         for course in &courses {
             self.seat_pulled(course, survey, plan, &tally, &mut seating);
         }
+        if plan.takes_workers_first(survey) {
+            seating.0.iter_mut().for_each(Group::put_workers_ahead);
+        }
         self.roll(seating, &steps, watcher, &mut tally);
         let is_whole = |course: &&Course| comparison.selection.holds_pool(course.goal.name);
         for course in courses.iter().filter(is_whole) {
@@ -168,8 +171,9 @@ impl Fleet<'_> {
                     is_etcd: self.gateway.is_etcd(host),
                     condition: self.condition(pool, host, survey),
                     cordon: survey.node(&host.name).map_or(Cordon::None, cordon_of),
-                    is_pending: errand != Errand::RollBack
-                        && status.is_some_and(|status| status.pending.is_some()),
+                    is_pending: chosen.is_some_and(|(_, plan)| plan.ends_trial(survey))
+                        || (errand != Errand::RollBack
+                            && status.is_some_and(|status| status.pending.is_some())),
                     work: None,
                 };
                 let target = chosen.zip(status).map(|(&(goal, plan), status)| {

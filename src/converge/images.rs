@@ -47,23 +47,21 @@ impl<'a> Fleet<'a> {
         for goal in goals {
             let status = survey.hosts.get(goal.name).and_then(status_in);
             let running = status.and_then(|status| status.root_hash.as_ref());
-            let Some((name, running)) = goal.pool.image.as_ref().zip(running) else {
+            let may_move = running.is_some() && self.images.is_some();
+            let Some(name) = goal.pool.image.as_ref().filter(|_| may_move) else {
+                continue;
+            };
+            let slots = survey.slots.entry(goal.name.clone()).or_insert_with(|| {
+                (self.look_past_old_agent(goal.host)).map_err(|error| format!("{error:#}"))
+            });
+            let Ok(slots) = slots else {
                 continue;
             };
             let Some(offer) = self.offer(name) else {
                 continue;
             };
-            if let Ok(offer) = &offer {
-                let id = &offer.wanted.id;
-                if id.root_hash != *running && !survey.slots.contains_key(goal.name) {
-                    let slots = self.look_past_old_agent(goal.host);
-                    let slots = slots.map_err(|error| format!("{error:#}"));
-                    survey.slots.insert(goal.name.clone(), slots);
-                }
-                let slots = survey.slots.get(goal.name).and_then(|it| it.as_ref().ok());
-                if slots.is_some_and(|slots| !slots.running.is(id)) {
-                    differing.insert(name);
-                }
+            if (offer.as_ref()).is_ok_and(|offer| !slots.running.is(&offer.wanted.id)) {
+                differing.insert(name);
             }
             let wanted = offer.and_then(|offer| match &offer.obstacle {
                 Some(why) if differing.contains(name) => Err(NoImage::Unavailable(why.clone())),

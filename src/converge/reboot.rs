@@ -3,6 +3,7 @@
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail, ensure};
+use kbuild_agent::Origin;
 use kbuild_agent::protocol::{Request, Response};
 use kbuild_agent::slots::delta::{Matcher, in_batches};
 use kbuild_agent::slots::{Answer, Call, ImageId, Manifest, Part, Slots};
@@ -64,7 +65,7 @@ pub struct Reboot<'a> {
 impl Reboot<'_> {
     /// Ends with the host on that image, which is then to be confirmed or abandoned. With no
     /// `offer`, it is the host's previous one.
-    pub fn start(&self, offer: Option<&Offer>, run: Option<u64>) -> Result<()> {
+    pub fn start(&self, offer: Option<&Offer>, origin: &Origin) -> Result<()> {
         let (mut session, mut slots) = self.connect()?;
         if slots.is_on_trial && !slots.running.is(self.to) {
             ask(&mut session, Call::Abandon { why: None }, &[])?;
@@ -74,7 +75,7 @@ impl Reboot<'_> {
             return Ok(());
         }
         match offer {
-            Some(offer) => (self.write(&mut session, offer, &slots, run))
+            Some(offer) => (self.write(&mut session, offer, &slots, origin))
                 .with_context(|| format!("cannot install image {}", self.to))?,
             None => drop(ask(&mut session, Call::TryPrevious, &[])?),
         }
@@ -99,7 +100,7 @@ impl Reboot<'_> {
         session: &mut Session,
         offer: &Offer,
         slots: &Slots,
-        run: Option<u64>,
+        origin: &Origin,
     ) -> Result<()> {
         let mut uki = vec![0; usize::try_from(offer.uki.size())?];
         offer.uki.open(&offer.store)?.read_at(0, &mut uki)?;
@@ -118,7 +119,12 @@ impl Reboot<'_> {
         let (name, whole) = (&self.host.name, offer.uki.size() + offer.root.size());
         let note = format!("{name} lacked {sent} of the image's {whole} bytes");
         self.fleet.progress.detail(&note);
-        ask(session, Call::Try { run }, &offer.verity_superblock).map(drop)
+        // An image holds no CA, so one that is rotated later does not make it stale.
+        let origin = Origin {
+            ca: None,
+            ..origin.clone()
+        };
+        ask(session, Call::Try { origin }, &offer.verity_superblock).map(drop)
     }
 
     fn await_return(&self, old: Session, before: &Slots) -> Result<(Session, Slots)> {
@@ -157,13 +163,14 @@ impl Reboot<'_> {
             .context("the image was not confirmed")
     }
 
-    /// Returns when the host is on its old image, with the generation that it had there.
-    pub fn abandon(&self, why: String) -> Result<()> {
+    /// Returns when the host is on its old image, with the generation that it had there. False if
+    /// it had no image on trial.
+    pub fn abandon(&self, why: String) -> Result<bool> {
         let (mut session, slots) = self.connect()?;
         if slots.is_on_trial {
             ask(&mut session, Call::Abandon { why: Some(why) }, &[])?;
             self.await_return(session, &slots)?;
         }
-        Ok(())
+        Ok(slots.is_on_trial)
     }
 }

@@ -8,7 +8,7 @@ use kbuild_agent::{Report, Status, UnitAction};
 use time::OffsetDateTime;
 
 use super::survey::status_in;
-use super::{Comparison, Fleet};
+use super::{Comparison, Fleet, Unfinished};
 use crate::cluster::Name;
 use crate::issuer::Publication;
 use crate::plan::{
@@ -19,7 +19,11 @@ use crate::pull::{Depth, way_back};
 
 impl<'a> Fleet<'a> {
     /// Undoes the last change among the selected hosts, and leaves those that it did not reach.
-    pub fn compare_with_previous(&self, selection: &Selection) -> Result<Comparison<'a>> {
+    pub fn compare_with_previous(
+        &self,
+        selection: &Selection,
+        force: bool,
+    ) -> Result<Comparison<'a>> {
         let secrets = self.secrets()?;
         let goals = Goal::all(self.cluster, &secrets, selection)?;
         let mut survey = self.survey_rollback(&goals, &secrets)?;
@@ -81,6 +85,7 @@ impl<'a> Fleet<'a> {
             hosts: hosts.collect(),
             ..Plan::default()
         };
+        plan.check_way_back(self.cluster, &survey, force);
         let mut going = Vec::new();
         let mut staying = Vec::new();
         for goal in pools {
@@ -111,6 +116,22 @@ impl<'a> Fleet<'a> {
             plan,
             publication: Publication::default(),
         })
+    }
+}
+
+impl Comparison<'_> {
+    /// Empty if the rollback may start. Otherwise it has all that was to go back.
+    pub fn refusals_to_go_back(&self) -> Vec<Unfinished> {
+        let Plan { hosts, pools, .. } = &self.plan;
+        if hosts.iter().all(|host| host.refusal.is_none()) {
+            return Vec::new();
+        }
+        let held = |one: &HostPlan| match &one.refusal {
+            Some(why) => Some(Unfinished::failed(&one.name, why.clone())),
+            None => one.is_pending().then(|| Unfinished::waiting(&one.name)),
+        };
+        let pools = pools.iter().filter_map(held).map(Unfinished::for_pool);
+        hosts.iter().filter_map(held).chain(pools).collect()
     }
 }
 
@@ -188,7 +209,7 @@ fn to_previous_image(
     let switch = Switch {
         to: previous.image.clone(),
         generation: previous.generation,
-        upgrades_control_plane: false,
+        kubernetes: previous.kubernetes.clone(),
     };
     let cause = format!("go back to image {}", previous.image);
     plan.reboot(goal, survey, switch, cause);

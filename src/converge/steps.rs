@@ -81,7 +81,14 @@ impl Steps<'_> {
                 Some(switch) => self.switch(target, switch),
                 None => self.apply(target),
             },
-            Step::AwaitHealth => (self.await_health(target)).and_then(|()| self.confirm(target)),
+            Step::AwaitHealth => match self.await_health(target) {
+                Ok(()) => self.confirm(target),
+                // One that was serving is sent back in the next step.
+                Err(error) if target.is_on_trial.load(SeqCst) && !target.was_serving() => {
+                    Err(error.context("it will restart on its old image by itself"))
+                }
+                failed => failed,
+            },
             Step::Revert => self.revert(target, "the host did not become healthy".into()),
             Step::Detach | Step::AwaitSuccessor | Step::Terminate => Err(anyhow::anyhow!(IN_PLACE)),
         };
@@ -126,13 +133,20 @@ impl Steps<'_> {
         })
     }
 
+    /// Does nothing if the host runs the image that it is to have.
+    pub fn start_image(&self, target: &Target) -> Result<()> {
+        if let Some(reboot) = self.reboot(target) {
+            let image = target.goal.pool.image.as_ref();
+            let offer = image.and_then(|name| self.fleet.offer(name)?.ok());
+            reboot.start(offer.as_deref(), &self.checkout)?;
+            target.is_on_trial.store(true, SeqCst);
+        }
+        Ok(())
+    }
+
     /// The image first, since the config may need what it brings.
     fn switch(&self, target: &Target, switch: &Switch) -> Result<()> {
-        let reboot = self.reboot(target).context("it is not to reboot")?;
-        let image = target.goal.pool.image.as_ref();
-        let offer = image.and_then(|name| self.fleet.offer(name)?.ok());
-        reboot.start(offer.as_deref(), self.checkout.run)?;
-        target.is_on_trial.store(true, SeqCst);
+        self.start_image(target)?;
         let configured = match self.errand {
             Errand::Apply { .. } => self.apply(target),
             Errand::RollBack => self.return_to(target, switch.generation),
@@ -235,9 +249,11 @@ impl Steps<'_> {
     fn revert(&self, target: &Target, why: String) -> Result<()> {
         if let Some(reboot) = self.reboot(target) {
             target.is_on_trial.store(false, SeqCst);
-            return reboot
-                .abandon(why)
-                .context("cannot go back to its old image");
+            if (reboot.abandon(why)).context("cannot go back to its old image")? {
+                let name = &target.goal.host.name;
+                (self.fleet.progress).warn(&format!("{name} went back to its old image"));
+            }
+            return Ok(());
         }
         // Drift that was put right made no generation, so there is none to undo.
         let applied = target

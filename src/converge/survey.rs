@@ -68,8 +68,9 @@ impl Fleet<'_> {
         }
 
         let statuses = survey.hosts.values().filter_map(status_in);
-        let commits =
-            statuses.filter_map(|status| status.current.as_ref()?.origin.commit.as_deref());
+        let configs = statuses.filter_map(|status| Some(&status.current.as_ref()?.origin));
+        let images = (survey.slots.values().flatten()).filter_map(|slots| slots.origin.as_ref());
+        let commits = (configs.chain(images)).filter_map(|origin| origin.commit.as_deref());
         let journal = Journal::of(secrets)?;
         survey.checkout = Checkout {
             missing_commits: origin::missing_commits(&self.places.dir, commits.collect()),

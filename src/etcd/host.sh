@@ -66,6 +66,12 @@ set_aside() {
   fi
 }
 
+end_joining() {
+  rm -f $joining.conf
+  systemctl daemon-reload
+  rm -f $joining.env
+}
+
 # Gives 1 if this host is not set up to run it.
 start() {
   systemctl --quiet is-enabled "$1" 2>/dev/null || return 1
@@ -82,6 +88,11 @@ case $verb in
     briefly ctl $own member list --write-out=json
     say "$(printf '%s\n' "$said" | tail -n 1)"
     say "$(ctl $own --command-timeout=3s endpoint health --cluster --write-out=json 2>/dev/null)"
+    ;;
+  known)
+    # The members that this host's API server was started with.
+    pid=$(systemctl show --property=MainPID --value kube-apiserver)
+    say "$(sed -nz 's/^--etcd-servers=//p' "/proc/$pid/cmdline" 2>/dev/null | tr -d '\0')"
     ;;
   member)
     briefly ctl $own member "$@"
@@ -113,9 +124,7 @@ case $verb in
     say "$aside"
     ;;
   promote)
-    rm -f $joining.conf
-    systemctl daemon-reload
-    rm -f $joining.env
+    end_joining
     systemctl restart etcd
     briefly ctl $own --command-timeout=5m endpoint status
     # etcd refuses until the learner has caught up.
@@ -142,10 +151,10 @@ case $verb in
     [ "${sum%% *}" = "$(tail -c 32 "$work/db" | od -An -v -tx1 | tr -d ' \n')" ] ||
       { echo "the snapshot does not match its checksum" >&2; exit 1; }
     mkdir -p "$1"
-    file=$1/before-upgrade-$(date -u +%Y%m%dT%H%M%SZ).db
+    file=$1/$3-$(date -u +%Y%m%dT%H%M%SZ).db
     mv "$work/db" "$file"
     sync "$file" "$1"
-    printf '%s\n' "$1"/before-upgrade-*.db | head -n "-$2" | while read -r old; do rm "$old"; done
+    printf '%s\n' "$1/$3"-*.db | head -n "-$2" | while read -r old; do rm "$old"; done
     say "$file"
     ;;
   stage)
@@ -167,6 +176,8 @@ case $verb in
     ;;
   swap)
     [ -d "$data/staged-$1/member" ] || { echo "the restored data has gone" >&2; exit 1; }
+    # A learner serves no other host.
+    [ ! -e $joining.conf ] || end_joining
     set_aside
     mv "$data/staged-$1/member" "$data/member"
     rmdir "$data/staged-$1"

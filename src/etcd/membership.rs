@@ -231,6 +231,17 @@ pub fn refusal(hosts: &[Listed], members: &[Member], changes: &[Change]) -> Opti
     })
 }
 
+/// Whether an API server that uses these client URLs would lose the last member that it has.
+pub fn strands(urls: &str, members: &[Member], changes: &[Change]) -> bool {
+    let is_known = |url: &String| urls.split(',').any(|it| it.eq_ignore_ascii_case(url));
+    let known = |it: &&Member| it.is_healthy && it.client_urls.iter().any(is_known);
+    let goes = |member: &Member| {
+        (changes.iter()).any(|it| matches!(it, Change::Remove { id, .. } if *id == member.id))
+    };
+    let mut known = members.iter().filter(known).peekable();
+    known.peek().is_some() && known.all(goes)
+}
+
 /// The value of `--initial-cluster` for `host`, which has just been added at `url`.
 pub fn initial_cluster(members: &[Member], host: &str, url: &str) -> String {
     let pairs = members.iter().flat_map(|member| {

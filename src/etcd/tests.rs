@@ -5,7 +5,7 @@ use aws_lc_rs::digest::{SHA256, digest};
 use salsa20::XSalsa20;
 use salsa20::cipher::{KeyIvInit, StreamCipher};
 
-use super::membership::{Change, Listed, Member, changes, refusal};
+use super::membership::{Change, Listed, Member, changes, refusal, strands};
 use super::snapshot::{self, CHUNK_BYTES, Sealed};
 
 fn url(name: char) -> String {
@@ -88,6 +88,22 @@ fn what_an_interrupted_run_left_is_taken_up() {
     assert!(plan(&hosts("abD"), &with("c", true), "ab").contains("c is a learner"));
     // A founder that has yet to start needs no change.
     assert_eq!(plan(&hosts("abC"), &with("c", false), "abc"), "");
+}
+
+#[test]
+fn an_api_server_keeps_a_member_that_it_knows() {
+    for (known, running, is_stranded) in [
+        ("a", "abc", true),
+        ("ab", "abc", false),
+        ("ab", "aBcd", true),
+        ("a", "Abc", false),
+        ("", "abc", false),
+    ] {
+        let members = members(running);
+        let changes = changes(&hosts("bcd"), &members, &urls("a"));
+        let known = Vec::from_iter(known.chars().flat_map(|it| member(it).client_urls));
+        assert_eq!(strands(&known.join(","), &members, &changes), is_stranded);
+    }
 }
 
 #[test]

@@ -39,7 +39,7 @@ pub use crate::git;
 pub use describe::{printable, some_of};
 pub use file::PlanFile;
 pub use goal::{Goal, Stack};
-pub use images::{NoImage, Switch, WantedImage, WantedImages};
+pub use images::{NoImage, Shift, Switch, WantedImage, WantedImages};
 pub use issuer::rollback_caution;
 pub use nodes::{NodePatch, NodeState, NodeTaint, node_patch};
 pub use pulled::{PoolGoal, PoolSurvey, Stored};
@@ -64,6 +64,8 @@ pub struct Plan {
     pub warnings: Vec<String>,
     #[serde(skip)]
     pub scaling: Scaling,
+    #[serde(skip)]
+    pub shift: Shift,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]

@@ -12,12 +12,24 @@ pub struct Member<'a> {
     pub name: &'a str,
     pub is_control_plane: bool,
     pub runs: Option<KubernetesVersion>,
-    /// From this run, in which the control plane goes first.
+    /// From this run, in which the control plane goes up first and down last.
     pub gets: Option<KubernetesVersion>,
 }
 
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Way {
+    Forward,
+    Back { force: bool },
+}
+
+impl Member<'_> {
+    pub fn goes_down(&self) -> bool {
+        self.gets.is_some() && self.gets < self.runs
+    }
+}
+
 /// Why each of the members that get a version may not have it.
-pub fn refusals<'a>(members: &[Member<'a>]) -> BTreeMap<&'a str, String> {
+pub fn refusals<'a>(members: &[Member<'a>], way: Way) -> BTreeMap<&'a str, String> {
     let servers = || members.iter().filter(|it| it.is_control_plane);
     let now = |it: &Member<'a>| Some((it.runs?, it.name));
     let after = |it: &Member<'a>| Some((it.gets.or(it.runs)?, it.name));
@@ -45,7 +57,7 @@ pub fn refusals<'a>(members: &[Member<'a>]) -> BTreeMap<&'a str, String> {
         if let Some((runs, name)) = newest.filter(|it| gets < it.0) {
             return Some(format!(
                 "the control plane cannot go down to Kubernetes {gets}, as {name} runs {runs}; \
-                 `kbuild rollback` undoes an upgrade"
+                 `kbuild rollback --force` undoes an upgrade"
             ));
         }
         let (runs, name) = oldest.filter(|it| gets.minor > it.0.minor + MOST_LAG)?;
@@ -67,11 +79,28 @@ pub fn refusals<'a>(members: &[Member<'a>]) -> BTreeMap<&'a str, String> {
              runs {runs}; give it a newer one"
         ))
     };
+    let for_server_going_back = |gets: KubernetesVersion, force: bool| {
+        let workers = members.iter().filter(|it| !it.is_control_plane);
+        if let Some((runs, name)) = workers.filter_map(after).max().filter(|it| it.0 > gets) {
+            return Some(format!(
+                "Kubernetes {gets} would be older than the kubelet of {name}, which runs {runs}; \
+                 take that back first, with --pool or --host"
+            ));
+        }
+        (!force).then(|| {
+            format!(
+                "Kubernetes does not support taking a control plane down to {gets}, which may not \
+                 read what the newer version has stored. Pass --force, and be ready to restore the \
+                 snapshot of etcd from before the upgrade"
+            )
+        })
+    };
     let refusal = |member: &Member<'a>| {
         let gets = member.gets.filter(|gets| member.runs != Some(*gets))?;
-        let why = match member.is_control_plane {
-            true => for_server(gets),
-            false => for_worker(gets),
+        let why = match (member.is_control_plane, way) {
+            (true, Way::Back { force }) if member.goes_down() => for_server_going_back(gets, force),
+            (true, _) => for_server(gets),
+            (false, _) => for_worker(gets),
         };
         Some((member.name, why?))
     };
@@ -104,7 +133,7 @@ fn each_rule_refuses_the_host_that_would_break_it() {
                 gets: version(parts[2]),
             }
         }));
-        let found = refusals(&members);
+        let found = refusals(&members, Way::Forward);
         assert_eq!(String::from_iter(found.keys().copied()), refused, "{hosts}");
         assert!(found.values().all(|why| why.contains(words)), "{found:?}");
     }

@@ -21,6 +21,7 @@ mod config;
 mod diff;
 mod environment;
 mod generated;
+mod going_back;
 mod groups;
 mod images;
 mod import;

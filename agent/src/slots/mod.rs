@@ -17,6 +17,8 @@ use anyhow::{Context, Result};
 use kbuild_store::{Blob, Digest};
 use serde::{Deserialize, Serialize};
 
+use crate::Origin;
+
 pub use disk::{Area, STAND_IN, root_of};
 pub use updater::{answer, settle_at_boot};
 
@@ -100,7 +102,7 @@ pub enum Call {
     },
     /// Comes with the dm-verity superblock. Verifies what was written, and reboots into it.
     Try {
-        run: Option<u64>,
+        origin: Origin,
     },
     /// Reboots into the previous image.
     TryPrevious,
@@ -143,6 +145,8 @@ pub struct Slots {
     pub failure: Option<Failure>,
     /// The version of the running image's kubelet.
     pub kubernetes: Option<String>,
+    /// Where the running image came from, if an update brought it. That need make no generation.
+    pub origin: Option<Origin>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -152,6 +156,8 @@ pub struct Previous {
     pub generation: Option<u64>,
     /// The run of kbuild that left it.
     pub run: Option<u64>,
+    /// The version of its kubelet.
+    pub kubernetes: Option<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

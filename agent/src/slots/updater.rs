@@ -14,7 +14,7 @@ use super::delta::{Batch, Index};
 use super::disk::{Area, Disk};
 use super::entry::{self, Entry, Tries, files_in};
 use super::{Answer, Call, Failure, ImageId, Manifest, Part, Previous, Slots, boot_digest, verity};
-use crate::{Node, versioned};
+use crate::{Node, Origin, versioned};
 
 const VERSION: u32 = 1;
 const RECORD: &str = "var/lib/kbuild-slots/state.json";
@@ -31,6 +31,8 @@ struct Record {
     /// With the generation that was in force when it was confirmed.
     last: Option<(Trial, Option<u64>)>,
     failure: Option<Failure>,
+    /// That of the confirmed image.
+    origin: Option<Origin>,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -43,6 +45,7 @@ struct Trial {
     /// The boot in which it was set up.
     boot_id: String,
     is_way_back: bool,
+    origin: Option<Origin>,
     /// What to blame on the image, if the node comes back without it.
     fault: Option<String>,
 }
@@ -60,7 +63,7 @@ pub fn answer(node: &Node, call: &Call, sent: &[u8]) -> Result<Answer> {
         }
         Call::Begin { image } => updater.begin(image)?,
         Call::Fill { part, batch } => updater.fill(*part, batch, sent)?,
-        Call::Try { run } => updater.try_written(sent, *run)?,
+        Call::Try { origin } => updater.try_written(sent, origin)?,
         Call::TryPrevious => updater.try_previous()?,
         Call::Confirm { image } => updater.confirm(image)?,
         Call::Abandon { why } => updater.abandon(why.clone())?,
@@ -141,6 +144,7 @@ impl<'a> Updater<'a> {
                     fs_err::remove_file(self.marker())?;
                 }
                 let generation = self.node.generation()?;
+                self.record.origin.clone_from(&trial.origin);
                 self.record.last = (!trial.is_way_back).then_some((trial, generation));
                 self.record.failure = None;
             }
@@ -205,17 +209,21 @@ impl<'a> Updater<'a> {
         Ok(last.map(|(last, _)| last))
     }
 
+    fn kubernetes(&self) -> Option<String> {
+        let mut kubelet = Command::new(self.node.path().join("usr/bin/kubelet"));
+        let said = String::from_utf8(kubelet.arg("--version").output().ok()?.stdout).ok()?;
+        Some(said.trim().strip_prefix("Kubernetes v")?.to_owned())
+    }
+
     fn look(&self) -> Result<Slots> {
         let is_on_trial = self.marker().exists();
-        let last = match is_on_trial {
-            true => self.record.trial.as_ref(),
-            false => self.last_move()?,
+        let trial = self.record.trial.as_ref().filter(|_| is_on_trial);
+        let last = match trial {
+            // A rollback that was cut short is finished by the next, and not undone.
+            Some(trial) if trial.is_way_back => self.record.last.as_ref().map(|(last, _)| last),
+            _ if is_on_trial => trial,
+            _ => self.last_move()?,
         };
-        let mut kubelet = Command::new(self.node.path().join("usr/bin/kubelet"));
-        let version = kubelet.arg("--version").output().ok().and_then(|done| {
-            let said = String::from_utf8(done.stdout).ok()?;
-            Some(said.trim().strip_prefix("Kubernetes v")?.to_owned())
-        });
         Ok(Slots {
             running: self.running_image()?,
             boot_id: self.node.boot_id(),
@@ -223,7 +231,8 @@ impl<'a> Updater<'a> {
             is_on_trial,
             previous: last.map(|last| last.from.clone()),
             failure: self.record.failure.clone(),
-            kubernetes: version,
+            kubernetes: self.kubernetes(),
+            origin: (trial.and_then(|it| it.origin.clone())).or(self.record.origin.clone()),
         })
     }
 
@@ -290,7 +299,7 @@ impl<'a> Updater<'a> {
         }
     }
 
-    fn try_written(&mut self, superblock: &[u8], run: Option<u64>) -> Result<()> {
+    fn try_written(&mut self, superblock: &[u8], origin: &Origin) -> Result<()> {
         let image = self.writing()?;
         let (uki, hash) = (uki_name(&image), &image.id.root_hash);
         ensure!(
@@ -305,7 +314,7 @@ impl<'a> Updater<'a> {
             self.disk.seal_idle(hash, &tree)?;
         }
         self.record.writing = None;
-        self.try_image(image.id, uki, run, false)
+        self.try_image(image.id, uki, Some(origin.clone()), false)
     }
 
     fn try_previous(&mut self) -> Result<()> {
@@ -321,7 +330,7 @@ impl<'a> Updater<'a> {
         &mut self,
         to: ImageId,
         uki: String,
-        run: Option<u64>,
+        origin: Option<Origin>,
         is_way_back: bool,
     ) -> Result<()> {
         let newest = Entry::all(&self.disk.esp)?.first().map(|it| it.serial);
@@ -337,11 +346,13 @@ impl<'a> Updater<'a> {
             from: Previous {
                 image: self.running_image()?,
                 generation: self.node.generation()?,
-                run,
+                run: origin.as_ref().and_then(|origin| origin.run),
+                kubernetes: self.kubernetes(),
             },
             from_uki: self.running_uki()?,
             boot_id: self.node.boot_id(),
             is_way_back,
+            origin,
             fault: Some("it did not start, or the host restarted before it was confirmed".into()),
         });
         self.save()?;

@@ -67,7 +67,8 @@ impl<'a> Fleet<'a> {
             Ok(View { members, .. }) => {
                 found.changes = membership::changes(&listed, &members, &former);
                 found.refusal = (self.other_etcd(&found.changes))
-                    .or_else(|| membership::refusal(&listed, &members, &found.changes));
+                    .or_else(|| membership::refusal(&listed, &members, &found.changes))
+                    .or_else(|| self.stranded_server(&members, &found.changes));
             }
             Err(error) => self.progress.warn(&format!("{error:#}")),
         }
@@ -96,6 +97,21 @@ impl<'a> Fleet<'a> {
                 host.name
             )
         })
+    }
+
+    /// Members go before the API servers learn of new ones, and an earlier run may have left them out.
+    fn stranded_server(&self, members: &[Member], changes: &[Change]) -> Option<String> {
+        (changes.iter()).find(|it| matches!(it, Change::Remove { heir: None, .. }))?;
+        let host = self.gateway.api_hosts.iter().find(|host| {
+            let known =
+                (self.gateway.check_api(host)).and_then(|()| self.run_on(host, "known", &[]));
+            known.is_ok_and(|urls| membership::strands(&urls, members, changes))
+        })?;
+        Some(format!(
+            "the API server on {} knows no healthy member of etcd that would stay; put the members \
+             that leave back in the spec, and `reapply` with the control plane selected",
+            host.name
+        ))
     }
 
     /// Never through the member `but`.
@@ -227,6 +243,8 @@ impl<'a> Fleet<'a> {
             }
             run(Step::Drain)?;
         }
+        // A new image begins /etc anew, which would take away what makes it join.
+        steps.start_image(target)?;
         watcher.note(&format!("etcd: {} joins as a learner", host.name));
         let members = persist(ASKING, || self.add_learner(change, host, url))?;
         if (members.iter()).any(|it| it.is_at(url) && it.name.is_empty()) {

@@ -16,7 +16,7 @@ use crate::converge::survey::status_in;
 use crate::converge::{Comparison, Fleet};
 use crate::etcd::check_flags;
 use crate::kubernetes::etcd_peer_url;
-use crate::plan::{Action, Selection};
+use crate::plan::{Action, Selection, printable};
 
 /// Each keeps a cache of etcd, or acts on one.
 const CONTROL_PLANE: [&str; 4] = [
@@ -105,8 +105,16 @@ impl<'a> Fleet<'a> {
         servers.retain(|host| {
             (comparison.plan.hosts.iter()).any(|plan| plan.name == host.name && plan.is_pending())
         });
-        (self.switch(&servers, &token, &mut restored, say))
-            .context("the restore is not through, and the API may be down; run it again")?;
+        if let Err(error) = self.switch(&servers, &token, &mut restored, say) {
+            // The next run names only the folders that it makes itself.
+            for (host, kept) in &restored.kept {
+                if let Some(kept) = kept {
+                    say(&format!("{host} keeps its old data in {}", printable(kept)));
+                }
+            }
+            let state = "the restore is not through, and the API may be down; run it again";
+            return Err(error.context(state));
+        }
         if restored.is_serving {
             say("Waiting for etcd and the API");
             (self.await_servers(&servers))

@@ -10,6 +10,7 @@ use kbuild_store::Unit;
 use crate::cluster::Name;
 use crate::converge::Fleet;
 use crate::etcd::{SCRIPT, snapshot};
+use crate::plan::Shift;
 use crate::remote::Script;
 use crate::remote::route::Route;
 
@@ -46,7 +47,13 @@ impl Fleet<'_> {
     }
 
     /// Gives a line that says where it is. It stays on the host, since a CI job's disk does not last.
-    pub fn snapshot_before_upgrade(&self) -> Result<Option<String>> {
+    pub fn snapshot_before_upgrade(&self, shift: Shift) -> Result<Option<String>> {
+        // Kept apart, or a few runs of one upgrade would push out the only one of the old version.
+        let name = match shift {
+            Shift::UpgradeBegins => "before-upgrade",
+            Shift::UpgradeGoesOn => "during-upgrade",
+            Shift::None | Shift::Down => return Ok(None),
+        };
         if self.gateway.etcd_hosts.is_empty() {
             (self.progress)
                 .warn("etcd is on seats, so take a snapshot with `kbuild etcd snapshot`");
@@ -54,14 +61,15 @@ impl Fleet<'_> {
         }
         let kept = self.with_a_member(self.listed_sources(), |source| {
             let file = self
-                .ask(source, "keep-snapshot", &[KEPT_IN, MOST_KEPT])?
+                .ask(source, "keep-snapshot", &[KEPT_IN, MOST_KEPT, name])?
                 .answer()?;
             Ok(format!(
                 "A snapshot of etcd is in {file} on {}.",
                 source.name
             ))
         });
-        kept.map(Some).context("the upgrade has not begun")
+        kept.map(Some)
+            .context("no host was changed, as an upgrade needs a snapshot first")
     }
 
     pub fn listed_sources(&self) -> Vec<Source<'_>> {

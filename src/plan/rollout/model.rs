@@ -9,6 +9,8 @@ use crate::plan::{Action, HostPlan, NodeState};
 pub enum Stage {
     /// Only where machines are replaced. A bastion's config is changed with the others'.
     Bastions,
+    /// Only where the control plane goes back to a version that their kubelets are too new for.
+    WorkersAhead,
     Etcd,
     ControlPlane,
     Workers,
@@ -36,6 +38,12 @@ pub struct Group {
 }
 
 impl Group {
+    pub fn put_workers_ahead(&mut self) {
+        if self.stage == Stage::Workers {
+            self.stage = Stage::WorkersAhead;
+        }
+    }
+
     pub(super) fn limit(&self) -> usize {
         self.max_unavailable.max(1)
     }

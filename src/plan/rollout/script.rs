@@ -169,6 +169,7 @@ pub fn phases(groups: &[Group], members: &[Member]) -> VecDeque<Phase> {
     };
     let mut script = Script::default();
     for stage in [
+        Stage::WorkersAhead,
         Stage::Etcd,
         Stage::ControlPlane,
         Stage::Workers,

@@ -89,6 +89,15 @@ fn stages_go_in_order_and_each_pool_has_a_canary() {
 }
 
 #[test]
+fn workers_that_go_ahead_are_not_overtaken() {
+    let groups = [(Stage::ControlPlane, 1), (Stage::WorkersAhead, 1)];
+    let members = [0, 1].map(|group| serving(group, RESTART));
+    assert_eq!(play(&groups, &members, &[]).0, "Apply1 Wait1 Apply0 Wait0");
+    let full = [&members[..], &[member(1, Condition::Unreachable, IDLE)]].concat();
+    assert_eq!(play(&groups, &full, &[]).0, "");
+}
+
+#[test]
 fn a_new_etcd_starts_together_and_nothing_is_awaited_before_the_workers() {
     let groups = [
         (Stage::ControlPlane, 1),

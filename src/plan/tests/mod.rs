@@ -3,6 +3,7 @@
 mod against;
 mod file;
 mod hosts;
+mod images;
 mod kubernetes;
 mod nodes;
 mod pulled;

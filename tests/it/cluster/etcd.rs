@@ -114,7 +114,7 @@ mod full {
         trial.ssh("cp-1", "! ls -d /var/lib/kbuild-etcd.*").ok();
         // What runs before an upgrade, here with room for one.
         project.write("host.sh", kbuild::etcd::SCRIPT);
-        let keep = "kbuild ssh cp-1 -- sh -s keep-snapshot - /var/kept 1 <host.sh";
+        let keep = "kbuild ssh cp-1 -- sh -s keep-snapshot - /var/kept 1 before-upgrade <host.sh";
         let older = "mkdir /var/kept && touch /var/kept/before-upgrade-2000.db";
         trial.ssh("cp-1", older).ok();
         let said = trial.run(&["sh", "-c", keep]).ok().text();
@@ -172,6 +172,50 @@ mod full {
         assert_eq!(members(&trial, "cp-4").0, "cp-2 cp-4");
         assert!(ready_nodes(&trial).contains(&"cp-4".into()));
         trial.cli("plan --exit-code").ok();
+    }
+
+    #[test]
+    #[ignore = "needs tests/run --full"]
+    fn with_sudo_a_host_joins_on_a_new_image_and_a_broken_restore_is_finished() {
+        let trial = crate::trial::with_example_image(
+            "endpoint = 'https://192.0.2.10:6443'",
+            "[ssh]\nuser = 'ops'\n[pools]\n\
+             etcd = { role = 'etcd', image = 'node', hosts = { e-1 = '192.0.2.5' } }\n\
+             control = { role = 'control-plane', image = 'node', hosts.cp-1 = '192.0.2.10' }\n",
+        );
+        let project = &trial.project;
+        trial.up(&[]).ok();
+        trial.kubectl("create configmap kept").ok();
+        trial.cli("etcd snapshot s.db").ok();
+        trial.kubectl("create configmap later").ok();
+
+        let first = "e-1 = '192.0.2.5'";
+        project.edit(first, &format!("{first}, e-2 = '192.0.2.6'"));
+        trial.up(&["--no-apply"]).ok();
+        project.edit("[images.node]", "[images.node]\nfiles.'/etc/new'.text = ''");
+        let joined = trial.cli("reapply --yes --host e-2").ok();
+        joined.says(&["e-2 is a voting member"]);
+        trial.ssh("e-2", "test -e /etc/new").ok();
+
+        // The API server has not heard of e-2.
+        trial.cli("reapply --yes --config-only --host e-1").ok();
+        let spec = project.read("kbuild.toml");
+        project.edit(&format!("{first}, "), "");
+        let refused = trial.cli("reapply --yes --config-only").exits(1);
+        refused.says(&["on cp-1 knows no healthy member"]);
+        project.write("kbuild.toml", spec);
+
+        // A mount point cannot be moved, so this ends with new data on one member and old on the other.
+        let data = "/var/lib/etcd/member";
+        (trial.ssh("e-2", &format!("sudo mount --bind {data} {data}"))).ok();
+        let broken = trial.cli("etcd restore s.db --yes").exits(1);
+        broken.says(&["e-1 keeps its old data", "run it again"]);
+        let plan = trial.cli("plan --config-only").text();
+        assert!(plan.contains("e-2") && !plan.contains("etcd: "), "{plan}");
+        trial.ssh("e-2", &format!("sudo umount {data}")).ok();
+        trial.cli("etcd restore s.db --yes").ok();
+        trial.kubectl("get configmap kept").ok();
+        (trial.kubectl("get configmap later").exits(1)).says(&["NotFound"]);
     }
 
     #[test]

@@ -64,10 +64,18 @@ mod full {
             plan.contains("reboot, with a drain") && plan.contains("Kubernetes 1.33."),
             "{plan}"
         );
-        eprintln!("{}", trial.cli("reapply --pool control").ok().stderr);
+        let said = trial.cli("reapply --pool control").ok().stderr;
+        eprintln!("{said}");
         assert_eq!(versions(&trial), "1.34 1.34 1.33");
         trial.cli("reapply --pool workers").ok();
         assert_eq!(versions(&trial), "1.34 1.34 1.34");
+        // One snapshot, which is named before any host is touched, and stays on its host.
+        let list = "etcdutl snapshot status /var/lib/etcd-snapshots/* >&2 && \
+                    ls /var/lib/etcd-snapshots/*";
+        let file = trial.ssh("e-1", list).ok().text();
+        assert!(file.contains("/before-upgrade-") && file.lines().count() == 1);
+        let named = said.find(&format!("{} on e-1", file.trim())).unwrap();
+        assert!(named < said.find("cordoning").unwrap());
         assert_eq!(ready_nodes(&trial), ["cp-1", "cp-2", "w-1"]);
 
         fs::remove_file(project.path("watching")).unwrap();
@@ -79,5 +87,12 @@ mod full {
             seen.lines().all(|ready| ["1", "2"].contains(&ready)),
             "{seen}"
         );
+
+        // The last change is the workers', which must go back before the control plane.
+        (trial.cli("rollback --pool control --force").exits(1)).says(&["kubelet of w-1"]);
+        trial.cli("rollback").ok();
+        assert_eq!(versions(&trial), "1.34 1.34 1.33");
+        (trial.cli("rollback").exits(1)).says(&["does not support", "--force"]);
+        assert_eq!(versions(&trial), "1.34 1.34 1.33");
     }
 }
