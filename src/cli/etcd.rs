@@ -15,7 +15,7 @@ use crate::cluster::{Invalid, Pool};
 use crate::converge::{EtcdSource, Fleet};
 use crate::etcd::snapshot::{self, Sealed};
 use crate::kubernetes::{etcd_members, seats};
-use crate::pki::ENCRYPTION_KEY;
+use crate::pki::encryption;
 use crate::plan::printable;
 use crate::secrets::Editor;
 
@@ -166,12 +166,16 @@ fn open_checked(context: &Context, project: &Project, path: &Path, force: bool) 
         return Ok(file);
     }
     let folder = project.places.secrets.display();
-    let why = match encryption_key(context, project) {
-        Ok(Some(key)) if snapshot::check(&file, Some(&key))? == Sealed::ToThisKey => {
-            return Ok(file);
+    let why = match encryption_keys(context, project) {
+        Ok(keys) if keys.is_empty() => format!("{folder} has no key to decrypt its Secrets"),
+        Ok(keys) => {
+            for key in &keys {
+                if snapshot::check(&file, Some(key))? == Sealed::ToThisKey {
+                    return Ok(file);
+                }
+            }
+            format!("the key in {folder} does not decrypt its Secrets")
         }
-        Ok(Some(_)) => format!("the key in {folder} does not decrypt its Secrets"),
-        Ok(None) => format!("{folder} has no key to decrypt its Secrets"),
         Err(error) => format!("the key for its Secrets cannot be opened: {error:#}"),
     };
     ensure!(
@@ -183,12 +187,16 @@ fn open_checked(context: &Context, project: &Project, path: &Path, force: bool) 
     Ok(file)
 }
 
-fn encryption_key(context: &Context, project: &Project) -> Result<Option<[u8; 32]>> {
-    let name = ENCRYPTION_KEY.parse()?;
-    if super::plan::secrets(project)?.get(&name).is_none() {
-        return Ok(None);
+fn encryption_keys(context: &Context, project: &Project) -> Result<Vec<[u8; 32]>> {
+    let (secrets, mut keys) = (super::plan::secrets(project)?, Vec::new());
+    if secrets.get(&encryption::name(1)?).is_none() {
+        return Ok(keys);
     }
     let editor = Editor::open(project.places.access(&project.cluster), context.progress())?;
-    let key = BASE64_STANDARD.decode(editor.reveal(&name)?.expose().trim_ascii());
-    Ok(key.ok().and_then(|key| key.try_into().ok()))
+    for number in encryption::all(&secrets)? {
+        let text = editor.reveal(&encryption::name(number)?)?;
+        let key = BASE64_STANDARD.decode(text.expose().trim_ascii()).ok();
+        keys.extend(key.and_then(|key| <[u8; 32]>::try_from(key).ok()));
+    }
+    Ok(keys)
 }

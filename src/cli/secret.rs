@@ -40,6 +40,8 @@ enum Action {
     List,
     /// Delete a secret that the spec no longer refers to
     Remove { name: SecretName },
+    /// Encrypt every secret to the spec's secrets.recipients, after adding or removing a person
+    Reencrypt,
     /// Print a pool's key, for machines that wait for it at /etc/kbuild/pool.key
     PoolKey { pool: String },
 }
@@ -68,8 +70,24 @@ pub fn run(context: &Context, args: &Args) -> Result<()> {
         }
         Action::List => list(context, &Project::load(context)?),
         Action::Remove { name } => remove(context, &Project::load(context)?, name),
+        Action::Reencrypt => reencrypt(context, &Project::load(context)?),
         Action::PoolKey { pool } => pool_key(context, &Project::load(context)?, pool),
     }
+}
+
+fn reencrypt(context: &Context, project: &Project) -> Result<()> {
+    super::certs::check_issued(project)?;
+    let access = project.access();
+    let editor = Editor::open(access, context.progress())?;
+    let changed = !editor.secrets().is_sealed_to(access.recipients)?;
+    editor.finish()?;
+    if context.globals.json {
+        return output::json(&json!({ "changed": changed }));
+    }
+    output::line(match changed {
+        true => "re-encrypted the secrets; commit all of kbuild.secrets, new files too",
+        false => "the secrets are already encrypted to their recipients",
+    })
 }
 
 fn pool_key(context: &Context, project: &Project, pool: &str) -> Result<()> {

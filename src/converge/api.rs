@@ -114,12 +114,24 @@ impl Api<'_> {
 
     /// All pages. `query` is empty, or starts with `&`.
     pub fn list(&self, path: &str, query: &str) -> Result<Vec<Value>> {
+        self.list_as(path, query, 500, |item| item)
+    }
+
+    /// Like [`Self::list`], in pages of `limit`, of whose items only a `part` is kept.
+    pub fn list_as<T>(
+        &self,
+        path: &str,
+        query: &str,
+        limit: usize,
+        part: impl Fn(Value) -> T,
+    ) -> Result<Vec<T>> {
         let (mut items, mut token) = (Vec::new(), String::new());
         loop {
-            let call = get(&format!("{path}?limit=500{query}&continue={token}"));
+            let call = get(&format!("{path}?limit={limit}{query}&continue={token}"));
             let mut page = self.send(&call)?.accept()?;
             let found = page.get_mut("items").and_then(Value::as_array_mut);
-            items.append(found.context("the API server's list is not understood")?);
+            let found = found.context("the API server's list is not understood")?;
+            items.extend(found.drain(..).map(&part));
             let next = page["metadata"]["continue"].as_str().unwrap_or_default();
             if next.is_empty() {
                 return Ok(items);

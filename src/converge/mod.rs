@@ -33,6 +33,7 @@ mod pulled;
 mod push;
 mod reboot;
 mod replace;
+mod rewrite;
 mod rollback;
 mod rotation;
 mod rounds;
@@ -60,6 +61,7 @@ pub use tally::Unfinished;
 use crate::cluster::{Cluster, Name};
 use crate::groups::Scaler;
 use crate::issuer::Publication;
+use crate::pki;
 use crate::plan::{Goal, NoImage, Plan, PoolGoal, Selection, Stack, Survey};
 use crate::pull::Depth;
 use crate::remote::{Places, Remote};
@@ -149,6 +151,9 @@ impl<'a> Fleet<'a> {
         plan.add_scaling(&pools, &survey, selection);
         let publication = self.compare_documents(&secrets, selection)?;
         plan.add_publication(&publication);
+        let (wanted, recipients) = (pki::wanted(self.cluster)?, &self.cluster.secrets.recipients);
+        let now = OffsetDateTime::now_utc();
+        (plan.warnings).extend(pki::warnings(&wanted, &secrets, recipients, now)?);
         Ok(Comparison {
             goals,
             pools,

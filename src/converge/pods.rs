@@ -88,11 +88,13 @@ fn holds_credentials(pod: &Value) -> bool {
         && sources.any(|source| source["serviceAccountToken"].is_object())
 }
 
-/// The UID of its controller. A Job would count an eviction as a failure.
+/// The UID of the controller that would start it again. To a Job, a workflow or whatever else runs
+/// pods to their end, an eviction is a failure.
 fn owner(pod: &Value) -> Option<&str> {
+    let runs_for_ever = pod["spec"]["restartPolicy"] == "Always";
     let mut owners = items(&pod["metadata"]["ownerReferences"]);
     let owner = owners.find(|owner| owner["controller"] == true)?;
-    (owner["uid"].as_str()).filter(|_| owner["kind"] != "Job" && owner["kind"] != "Node")
+    (owner["uid"].as_str()).filter(|_| runs_for_ever && owner["kind"] != "Node")
 }
 
 fn is_ready(pod: &Value) -> bool {
@@ -124,4 +126,27 @@ fn restart(api: Api, pod: &Value, patience: Duration) -> Result<()> {
         let (name, seconds) = (label(pod), patience.as_secs());
         format!("pod {name} did not restart in {seconds} seconds")
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn a_pod_that_runs_to_its_end_is_left_whoever_owns_it() {
+        for (kind, policy, is_restarted) in [
+            ("ReplicaSet", "Always", true),
+            ("StrimziPodSet", "Always", true),
+            ("Job", "OnFailure", false),
+            ("Workflow", "Never", false),
+            ("Node", "Always", false),
+        ] {
+            let owners = json!([{"kind": kind, "uid": "1", "controller": true}]);
+            let pod =
+                json!({"metadata": {"ownerReferences": owners}, "spec": {"restartPolicy": policy}});
+            assert_eq!(owner(&pod).is_some(), is_restarted, "{kind}");
+        }
+    }
 }

@@ -11,7 +11,7 @@ use super::control_plane::{ENCRYPTION_CONFIG, SIGNING_CA, service_account_keys};
 use super::{HOST_ENV, Member, etcd, has_etcd_pool, joining, key, seats, trusted};
 use crate::cluster::{Body, Cluster, Component, Content, Host, Pool};
 use crate::node::{Bundle, Entry};
-use crate::pki::{ENCRYPTION_KEY, ETCD_CLIENT_CA, api_names};
+use crate::pki::{ENCRYPTION_KEY, ETCD_CLIENT_CA, api_names, encryption};
 use crate::secrets::{self, Secrets};
 
 const API: &str = "kube-apiserver";
@@ -241,7 +241,7 @@ impl Identity<'_> {
 
         // Once a Secret is written with the key, going back would make it unreadable. A new machine
         // that pulls must go back to nothing, though, since only then does it try again unasked.
-        let entry = self.add(ENCRYPTION_CONFIG, encryption_config()?, &[API]);
+        let entry = self.add(ENCRYPTION_CONFIG, encryption_config(self.secrets)?, &[API]);
         entry.origin(ENCRYPTION_KEY).one_way = host.is_some();
         Ok(())
     }
@@ -324,15 +324,22 @@ impl Identity<'_> {
     }
 }
 
-fn encryption_config() -> Result<Body> {
+fn encryption_config(secrets: &Secrets) -> Result<Body> {
     let head = r#"{
   "apiVersion": "apiserver.config.k8s.io/v1",
   "kind": "EncryptionConfiguration",
   "resources": [{"resources": ["secrets"], "providers": [
-    {"secretbox": {"keys": [{"name": "key1", "secret": ""#;
-    let tail = "\"}]}},\n    {\"identity\": {}}\n  ]}]\n}\n";
+    {"secretbox": {"keys": ["#;
+    let (mut text, mut keys) = (head.to_owned(), Vec::new());
+    for number in encryption::all(secrets)? {
+        let comma = if keys.is_empty() { "" } else { ", " };
+        text += &format!(r#"{comma}{{"name": "key{number}", "secret": ""#);
+        keys.push((text.len(), encryption::name(number)?));
+        text += "\"}";
+    }
+    text += "]}},\n    {\"identity\": {}}\n  ]}]\n}\n";
     Ok(Body {
-        bytes: [head, tail].concat().into_bytes().into(),
-        secrets: vec![(head.len(), ENCRYPTION_KEY.parse()?)],
+        bytes: text.into_bytes().into(),
+        secrets: keys,
     })
 }

@@ -1,7 +1,7 @@
 //! Taking over the CAs and the service account key of a cluster that exists, from kubeadm's folder.
 
 use std::fs::File;
-use std::io::Read;
+use std::io::{ErrorKind, Read};
 use std::path::Path;
 
 use anyhow::{Context, Result, bail, ensure};
@@ -32,7 +32,7 @@ pub fn read(dir: &Path, wanted: &[Wanted], now: OffsetDateTime) -> Result<Vec<Ne
             continue;
         };
         let [key_path, path] = ["key", "crt"].map(|end| dir.join(format!("{stem}.{end}")));
-        if !is_required && !key_path.exists() && !path.exists() {
+        if !is_required && is_absent(&key_path) && is_absent(&path) {
             continue;
         }
         let unusable = |path: &Path| format!("cannot adopt {}", path.display());
@@ -72,13 +72,25 @@ pub fn keep(found: Vec<NewSecret>, access: Access, progress: &dyn Progress) -> R
     editor.mark_irreplaceable(&names)
 }
 
+/// A file in a folder that cannot be read, or a link to nothing, is not: a new CA must not take its place.
+fn is_absent(path: &Path) -> bool {
+    (path.symlink_metadata()).is_err_and(|error| error.kind() == ErrorKind::NotFound)
+}
+
 /// The one block whose label ends so.
 fn block(path: &Path, ending: &str) -> Result<Pem> {
     let mut bytes = Vec::new();
     let file = File::open(path).context("give kubeadm's pki folder, with its keys")?;
     file.take(MOST_BYTES + 1).read_to_end(&mut bytes)?;
     ensure!(bytes.len() as u64 <= MOST_BYTES, "it is larger than 1 MiB");
-    let text = String::from_utf8_lossy(&bytes).replace(['\u{feff}', '\r'], "");
+    ensure!(
+        !bytes.contains(&0),
+        "it is saved as UTF-16 or DER; save it as PEM, in UTF-8"
+    );
+    // What is copied out of YAML or a terminal has space around its lines.
+    let text = String::from_utf8_lossy(&bytes).replace('\u{feff}', "");
+    let lines = text.split(['\r', '\n']).map(str::trim);
+    let text = String::from_iter(lines.filter(|it| !it.is_empty()).flat_map(|it| [it, "\n"]));
     ensure!(
         !text.contains("ENCRYPTED"),
         "it has a passphrase; take that off with `openssl pkey`"
@@ -122,6 +134,11 @@ fn authority(path: &Path, key: KeyPair, now: OffsetDateTime) -> Result<String> {
     ensure!(
         certificate.public_key().raw == key.subject_public_key_info(),
         "the key beside it is another certificate's"
+    );
+    let usage = certificate.key_usage().context("it is damaged")?;
+    ensure!(
+        usage.is_none_or(|usage| usage.value.key_cert_sign()),
+        "its key usage does not allow signing certificates"
     );
     let end = certificate.validity().not_after.to_datetime();
     ensure!(now < end, "it expired on {}", end.date());

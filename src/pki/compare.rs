@@ -8,10 +8,11 @@ use time::{Date, Duration, OffsetDateTime};
 use x509_parser::pem::parse_x509_pem;
 use x509_parser::prelude::X509Certificate;
 
+use super::rotation::{Journal, can_rotate};
 use super::{Claims, Kind, Wanted};
-use crate::cluster::Address;
+use crate::cluster::{Address, Recipient};
 use crate::pull::keys;
-use crate::secrets::{Name, Secrets};
+use crate::secrets::{Name, REENCRYPT, Secrets};
 
 const LEAF_NOTICE: Duration = Duration::days(90);
 /// Leaves cannot outlast their CA, and rotating it takes planning.
@@ -101,6 +102,33 @@ pub fn due<'a>(
     };
     let differences = compare(wanted, secrets, now)?;
     differences.into_iter().map(judge).collect()
+}
+
+/// What the secrets need that no rollout does for them.
+pub fn warnings(
+    wanted: &[Wanted],
+    secrets: &Secrets,
+    recipients: &[Recipient],
+    now: OffsetDateTime,
+) -> Result<Vec<String>> {
+    let mut warnings = Vec::new();
+    let is_ca = |one: &&Wanted| matches!(one.kind, Kind::Ca { .. }) && can_rotate(one);
+    for ca in wanted.iter().filter(is_ca) {
+        let ending = reason(ca, secrets, now)?.filter(|it| !it.calls_for_issuing());
+        warnings.extend(
+            ending.map(|reason| format!("{} {reason}; `kbuild certs rotate` replaces it", ca.name)),
+        );
+    }
+    if let Some(rotation) = Journal::of(secrets)?.under_way {
+        warnings.push(format!(
+            "a rotation is under way, at {}; `kbuild certs rotate` finishes it",
+            rotation.stage
+        ));
+    }
+    if !secrets.is_sealed_to(recipients)? {
+        warnings.push(REENCRYPT.into());
+    }
+    Ok(warnings)
 }
 
 /// When the current certificate of `name` expires.

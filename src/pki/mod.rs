@@ -7,6 +7,7 @@
 pub mod adopt;
 mod claims;
 mod compare;
+pub mod encryption;
 mod issue;
 pub mod rotation;
 mod wanted;
@@ -19,7 +20,7 @@ use kbuild_store::{Progress, Unit};
 use time::OffsetDateTime;
 
 pub use claims::{Claims, Usage};
-pub use compare::{Difference, Reason, compare, due, end_of};
+pub use compare::{Difference, Reason, compare, due, end_of, warnings};
 pub use issue::Signer;
 pub use wanted::{AWS_IAM_CERTIFICATE, ENCRYPTION_KEY, ETCD_CLIENT_CA, api_names, wanted};
 

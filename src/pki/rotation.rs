@@ -11,7 +11,7 @@ use kbuild_store::{Digest, Progress};
 use serde::{Deserialize, Serialize};
 use time::OffsetDateTime;
 
-use super::{AWS_IAM_CERTIFICATE, Kind, Wanted, issue};
+use super::{AWS_IAM_CERTIFICATE, ENCRYPTION_KEY, Kind, Wanted, encryption, issue};
 use crate::secrets::{Access, Editor, Name, NewSecret, Secrets, Version, random};
 
 #[derive(
@@ -83,6 +83,12 @@ pub struct Journal {
     /// The fingerprints that these secrets had before each stage.
     pub earlier: BTreeSet<String>,
     pub under_way: Option<Rotation>,
+    /// The versions of the CAs and `sa` that have had a successor promoted.
+    #[serde(default)]
+    retired: BTreeMap<Name, BTreeSet<Version>>,
+    /// Which of the [`encryption`] keys is in use, once they have been rotated.
+    #[serde(default)]
+    pub(super) encrypts_with: Option<u32>,
 }
 
 fn journal_name() -> Name {
@@ -102,7 +108,15 @@ impl Journal {
     /// any rotation. Absent with no such CA.
     pub fn fingerprint(&self, secrets: &Secrets) -> Option<String> {
         let certificate = &secrets.get(&cluster_ca())?.current().public;
-        let text = String::from_iter(certificate.split_whitespace().chain(self.mark.as_deref()));
+        let mut text =
+            String::from_iter(certificate.split_whitespace().chain(self.mark.as_deref()));
+        // A file from before a rotation, beside the journal from after it, is not what hosts hold.
+        for (name, retired) in &self.retired {
+            let entry = secrets.get(name);
+            if entry.is_some_and(|entry| entry.versions().all(|it| retired.contains(it))) {
+                text += name.as_str();
+            }
+        }
         Some(Digest::of(text.as_bytes()).to_string())
     }
 
@@ -113,31 +127,58 @@ impl Journal {
         access: Access,
         progress: &dyn Progress,
     ) -> Result<()> {
-        // Before any new key is made, so that what a removed recipient knows is noted in full.
-        Editor::open(access, progress)?.finish()?;
-        let mut editor = Editor::open(access, progress)?;
+        let mut editor = open_reencrypted(access, progress)?;
         ensure!(
             Self::of(editor.secrets())? == *self,
             "another run has moved the rotation on; run this again"
         );
         if let Some(next) = &next {
             // Whoever cannot carry the stage out must not begin it.
-            for name in next.replaces.keys() {
+            // The token of a pool that has left the spec may be gone.
+            let secrets = editor.secrets();
+            for name in next.replaces.keys().filter(|it| secrets.get(it).is_some()) {
                 editor.reveal(name)?;
             }
-            self.earlier.extend(self.fingerprint(editor.secrets()));
-            self.mark = Some(format!("{:032x}", u128::from_be_bytes(random()?)));
+            self.begin(next, secrets)?;
         }
         self.under_way = next;
         editor.put(NewSecret::record(journal_name(), &*self)?)
     }
+
+    fn begin(&mut self, next: &Rotation, secrets: &Secrets) -> Result<()> {
+        self.earlier.extend(self.fingerprint(secrets));
+        self.mark = Some(format!("{:032x}", u128::from_be_bytes(random()?)));
+        if next.stage != Stage::Promote {
+            return Ok(());
+        }
+        // If this run stops before the CA is promoted, a `reapply` leaves this on the hosts.
+        if next.replaces.contains_key(&cluster_ca()) {
+            self.earlier.extend(self.fingerprint(secrets));
+        }
+        for (name, old) in &next.replaces {
+            if name.as_str().starts_with("cert/") {
+                let retired = self.retired.entry(name.clone()).or_default();
+                retired.insert(old.clone());
+            }
+        }
+        if next.covers(ENCRYPTION_KEY) {
+            self.encrypts_with = Some(encryption::newest(secrets)?);
+        }
+        Ok(())
+    }
+}
+
+/// What a removed recipient knows is noted before any file changes, or it would be missed.
+fn open_reencrypted<'a>(access: Access<'a>, progress: &'a dyn Progress) -> Result<Editor<'a>> {
+    Editor::open(access, progress)?.finish()?;
+    Editor::open(access, progress)
 }
 
 pub fn can_rotate(wanted: &Wanted) -> bool {
     match wanted.kind {
         Kind::Ca { .. } => wanted.name.as_str() != AWS_IAM_CERTIFICATE,
-        Kind::KeyPair | Kind::DeployKey | Kind::JoinToken => true,
-        Kind::Key | Kind::Leaf { .. } | Kind::RootKey | Kind::PoolKey => false,
+        Kind::KeyPair | Kind::Key | Kind::DeployKey | Kind::JoinToken => true,
+        Kind::Leaf { .. } | Kind::RootKey | Kind::PoolKey => false,
     }
 }
 
@@ -148,7 +189,7 @@ pub fn enact(
     now: OffsetDateTime,
     progress: &dyn Progress,
 ) -> Result<()> {
-    let mut editor = Editor::open(access, progress)?;
+    let mut editor = open_reencrypted(access, progress)?;
     let Some(Rotation { stage, replaces }) = Journal::of(editor.secrets())?.under_way else {
         return Ok(());
     };
@@ -164,7 +205,14 @@ pub fn enact(
             (Kind::KeyPair, Stage::Trust, false) => {
                 editor.add_generation(issue::key_pair(name)?)?
             }
-            (_, Stage::Trust, _) => {}
+            (Kind::Key, Stage::Trust, _) => {
+                let next = encryption::name(encryption::in_use(editor.secrets())? + 1)?;
+                if editor.secrets().get(&next).is_none() {
+                    editor.put(issue::key(&next)?)?;
+                }
+                editor.mark_irreplaceable(&[next])?;
+            }
+            (Kind::Key, ..) | (_, Stage::Trust, _) => {}
             (Kind::Ca { .. } | Kind::KeyPair, _, true) => {
                 editor.use_newest(name, stage == Stage::Promote)?;
             }

@@ -13,7 +13,6 @@ use super::{
 };
 use crate::cluster::Cluster;
 use crate::node::Entry;
-use crate::pki::Reason;
 use crate::puppet::service;
 
 impl Plan {
@@ -211,14 +210,6 @@ fn warnings(goals: &[Goal], hosts: &[HostPlan], survey: &Survey) -> Vec<String> 
     if !skipped.is_empty() {
         warnings.push(format!("hosts without systemd skip: {}", few(&skipped)));
     }
-    // Leaves are renewed unasked, but no CA is.
-    let due = goals.first().into_iter().flat_map(|goal| goal.due.iter());
-    let ending = due.filter(|(name, reason)| {
-        name.as_str().ends_with("ca") && matches!(reason, Reason::Expiring(_) | Reason::Expired(_))
-    });
-    warnings.extend(
-        ending.map(|(name, reason)| format!("{name} {reason}; `kbuild certs rotate` replaces it")),
-    );
     warnings
 }
 

@@ -4,11 +4,11 @@ use std::fs::File;
 use std::path::Path;
 use std::sync::OnceLock;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use kbuild_store::{Progress, Unit, atomic, map_in_order};
 
 use super::format::{self, FORMAT, Index, RESTORE};
-use super::keys::{Identity, Recipients};
+use super::keys::{Identity, Recipients, fingerprint_of};
 use super::{Entry, Generation, INDEX, Listing, Name, Secret, Secrets, Version};
 use crate::cluster::Recipient;
 
@@ -143,13 +143,15 @@ impl<'a> Editor<'a> {
             let mut resealed = map_in_order(&stale, |(name, entry)| {
                 anyhow::Ok((*name, &entry.current, self.reseal(name, entry)?))
             })?;
+            self.check_someone_remains()?;
             self.warn_if_left_out();
             let mut record = None;
-            let mut before = self.secrets.index.iter().flat_map(|it| &it.recipients);
-            if before.any(|one| !self.recipients.texts().contains(one)) {
-                let new = self.secrets.exposing(stale.iter().copied())?;
+            let exposed = stale.iter().filter(|(_, entry)| self.is_exposed(entry));
+            if let Some(new) = self.secrets.exposing(exposed.clone().copied())? {
                 resealed.retain(|(name, ..)| **name != new.name);
                 record = Some(self.write_new(new)?);
+            }
+            if exposed.count() > 0 {
                 self.progress.warn(
                     "a recipient who was removed can still open the copies in version control; \
                      `kbuild certs list` says what to replace",
@@ -166,6 +168,30 @@ impl<'a> Editor<'a> {
         let recipients = self.recipients.texts().clone();
         self.change_index(|index| index.recipients = recipients)?;
         Ok(self.secrets)
+    }
+
+    /// Whether somebody who is no recipient now may open a file that is not sealed to these.
+    fn is_exposed(&self, entry: &Entry) -> bool {
+        self.secrets.index.as_ref().is_some_and(|index| {
+            // Another branch's file has that branch's list, which only its fingerprint tells of.
+            let is_from_elsewhere = entry.sealed_to != fingerprint_of(&index.recipients);
+            !index.recipients.is_subset(self.recipients.texts())
+                || (is_from_elsewhere && self.secrets.has_exposed())
+        })
+    }
+
+    /// Nothing shows that anybody holds the key of a recipient who is new.
+    fn check_someone_remains(&self) -> Result<()> {
+        let listed = self.recipients.texts();
+        let index = self.secrets.index.as_ref();
+        ensure!(
+            index.is_none_or(|it| !it.recipients.is_disjoint(listed))
+                || self.own_keys().iter().any(|key| listed.contains(key)),
+            "secrets.recipients has neither your key nor any that {} lists, so one mistake would \
+             lock everybody out; keep one of those for now, and let a new recipient remove it",
+            self.access.dir.join(INDEX).display()
+        );
+        Ok(())
     }
 
     fn reseal(&self, name: &Name, entry: &Entry) -> Result<Vec<Generation>> {
@@ -207,10 +233,14 @@ impl<'a> Editor<'a> {
         Ok(self.identity.get())
     }
 
-    fn warn_if_left_out(&self) {
+    fn own_keys(&self) -> &[String] {
         let key_file = self.access.key_file;
         let identity = key_file.and_then(|path| self.identity(path).ok().flatten());
-        let own = identity.map_or(&[][..], Identity::public);
+        identity.map_or(&[][..], Identity::public)
+    }
+
+    fn warn_if_left_out(&self) {
+        let own = self.own_keys();
         if !own.iter().any(|key| self.recipients.texts().contains(key)) {
             let key = own.first().map_or("your public key", String::as_str);
             self.progress.warn(&format!(
@@ -239,6 +269,7 @@ impl<'a> Editor<'a> {
         current: Version,
         generations: Vec<Generation>,
     ) -> Result<(Name, Entry)> {
+        self.check_someone_remains()?;
         let entry = Entry {
             format: FORMAT,
             sealed_to: self.recipients.fingerprint(),

@@ -52,8 +52,7 @@ impl Recipients {
 
     /// Stands for the whole list in each secret's file.
     pub fn fingerprint(&self) -> String {
-        let lines: String = self.texts.iter().flat_map(|text| [text, "\n"]).collect();
-        format!("{:.32}", Digest::of(lines.as_bytes()))
+        fingerprint_of(&self.texts)
     }
 
     /// An armored age file.
@@ -64,6 +63,11 @@ impl Recipients {
         writer.write_all(secret.expose())?;
         Ok(String::from_utf8(writer.finish()?.finish()?)?)
     }
+}
+
+pub(super) fn fingerprint_of(texts: &BTreeSet<String>) -> String {
+    let lines: String = texts.iter().flat_map(|text| [text, "\n"]).collect();
+    format!("{:.32}", Digest::of(lines.as_bytes()))
 }
 
 /// The private keys in a key file: age identities, or one ssh key.

@@ -36,6 +36,9 @@ use keys::Recipients;
 
 /// The folder's name beside a spec.
 pub const FOLDER: &str = "kbuild.secrets";
+/// For a folder of which [`Secrets::is_sealed_to`] is false.
+pub const REENCRYPT: &str =
+    "not all secrets are encrypted to secrets.recipients yet; run `kbuild secret reencrypt`";
 const INDEX: &str = "index.toml";
 
 /// The folder as it was at one moment.

@@ -10,7 +10,8 @@ use serde::{Deserialize, Serialize};
 use super::format::RESTORE;
 use super::{Entry, Name, NewSecret, Secret, Secrets, Version};
 
-const VERSION: u32 = 1;
+/// A kbuild that knows only 1 would take the newer keys for Secrets off the API servers.
+const VERSION: u32 = 2;
 
 #[derive(Serialize, Deserialize)]
 struct Record<T> {
@@ -44,8 +45,8 @@ impl Secrets {
         let Record { version, content } =
             serde_json::from_str(&entry.current().public).with_context(damaged)?;
         ensure!(
-            version == VERSION,
-            "{} has a record of version {version}, and this kbuild knows only {VERSION}; upgrade kbuild",
+            (1..=VERSION).contains(&version),
+            "{} has a record of version {version}, and this kbuild knows only up to {VERSION}; upgrade kbuild",
             path.display()
         );
         serde_json::from_value(content).with_context(damaged)
@@ -61,14 +62,21 @@ impl Secrets {
         })))
     }
 
-    /// The record of what is exposed, with `more`.
+    /// Whether anybody was ever removed.
+    pub(super) fn has_exposed(&self) -> bool {
+        self.get(&exposed_name()).is_some()
+    }
+
+    /// The record of what is exposed, with `more`, unless that is nothing new.
     pub(super) fn exposing<'a>(
         &self,
         more: impl Iterator<Item = (&'a Name, &'a Entry)>,
-    ) -> Result<NewSecret> {
+    ) -> Result<Option<NewSecret>> {
         let mut versions: BTreeSet<Version> = self.record(&exposed_name())?;
+        let known = versions.len();
         let more = more.filter(|(name, _)| !name.as_str().starts_with("record/"));
         versions.extend(more.flat_map(|(_, entry)| entry.versions().cloned()));
-        NewSecret::record(exposed_name(), &versions)
+        let record = (versions.len() > known).then(|| NewSecret::record(exposed_name(), &versions));
+        record.transpose()
     }
 }

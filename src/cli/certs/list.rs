@@ -12,8 +12,8 @@ use crate::cli::plan::secrets;
 use crate::cli::project::Project;
 use crate::cli::{Context, output};
 use crate::pki::rotation::{Journal, can_rotate};
-use crate::pki::{self, Kind, Wanted};
-use crate::secrets::Name;
+use crate::pki::{self, Kind, Wanted, encryption};
+use crate::secrets::{Name, REENCRYPT};
 
 #[derive(Serialize)]
 struct Row<'a> {
@@ -34,6 +34,10 @@ pub fn run(context: &Context, project: &Project, wanted: &[Wanted]) -> Result<()
     let (exposed, rotation) = (secrets.exposed()?, Journal::of(&secrets)?.under_way);
     let mut rows = Vec::new();
     for one @ Wanted { name, kind } in wanted {
+        let in_use = match kind {
+            Kind::Key => &encryption::name(encryption::in_use(&secrets)?)?,
+            _ => name,
+        };
         let (kind, ca, expires) = match kind {
             Kind::Ca { .. } => ("ca", None, true),
             Kind::Leaf { ca, .. } => ("certificate", Some(ca), true),
@@ -48,7 +52,7 @@ pub fn run(context: &Context, project: &Project, wanted: &[Wanted]) -> Result<()
             expires_at: end.transpose()?.map(OffsetDateTime::unix_timestamp),
             due: due.get(name).map(ToString::to_string),
             // A certificate cannot be revoked, so only its CA's row tells.
-            exposed: (ca.is_none() && exposed.contains(name)).then(|| remedy(one)),
+            exposed: (ca.is_none() && exposed.contains(in_use)).then(|| remedy(one)),
         });
     }
     rows.extend(exposed.iter().filter_map(|&name| {
@@ -63,7 +67,7 @@ pub fn run(context: &Context, project: &Project, wanted: &[Wanted]) -> Result<()
         })
     }));
     if !secrets.is_sealed_to(project.access().recipients)? {
-        output::warning("secrets.recipients has changed; `kbuild build cert/` re-encrypts");
+        output::warning(REENCRYPT);
     }
     if context.globals.json {
         let rotation = (rotation.as_ref())
@@ -95,7 +99,6 @@ fn remedy(wanted: &Wanted) -> String {
         _ if can_rotate(wanted) => format!("`kbuild certs rotate {}`", short(&wanted.name)),
         Kind::PoolKey => "move to a pool of a new name".into(),
         Kind::RootKey => "take away their right to write to the store".into(),
-        Kind::Key => "keep etcd's disks and snapshots from them".into(),
         _ => "kbuild cannot replace it".into(),
     }
 }

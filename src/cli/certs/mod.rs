@@ -82,7 +82,7 @@ fn choose<'a>(words: &[String], among: &[&'a Name], what: &str) -> Result<BTreeS
 }
 
 /// A lost folder must not get a new CA on the way.
-fn check_issued(project: &Project) -> Result<()> {
+pub(super) fn check_issued(project: &Project) -> Result<()> {
     ensure!(
         secrets(project)?.cluster().is_some(),
         "{} holds no secrets; restore it from version control, or for a new cluster run \

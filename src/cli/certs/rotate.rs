@@ -12,15 +12,15 @@ use crate::cli::plan::{Reach, secrets};
 use crate::cli::project::Project;
 use crate::cli::{Context, output, reapply};
 use crate::cluster::Pool;
-use crate::pki::Wanted;
 use crate::pki::rotation::{self, Journal, Rotation, Stage, can_rotate};
+use crate::pki::{ENCRYPTION_KEY, Wanted};
 use crate::secrets::Name;
 
 /// Replace CAs and keys in three stages, each rolled out to the whole cluster before the next
 #[derive(clap::Args)]
 pub struct Args {
-    /// ca, etcd-ca, etcd-client-ca, front-proxy-ca, sa, join-token[/POOL] or pull/deploy
-    /// [default: those under way, or else all]
+    /// ca, etcd-ca, etcd-client-ca, front-proxy-ca, sa, key/encryption, join-token[/POOL] or
+    /// pull/deploy [default: those under way, or else all]
     names: Vec<String>,
     /// Run only this stage
     #[arg(long, value_enum)]
@@ -65,7 +65,7 @@ pub fn run(context: &Context, project: &Project, wanted: &[Wanted], args: &Args)
     while let Some(next) = rotation.stage.next()
         && args.stage.is_none_or(|only| only == next)
     {
-        run.restart_pods(&rotation, next)?;
+        run.prepare(&rotation, next)?;
         rotation.stage = next;
         run.enter(&rotation)?;
     }
@@ -73,7 +73,7 @@ pub fn run(context: &Context, project: &Project, wanted: &[Wanted], args: &Args)
     if next.is_none() {
         (run.journal).advance(None, project.access(), context.progress())?;
     }
-    if rotation.covers("cert/ca") && rotation.stage != Stage::Promote {
+    if rotation.covers("cert/ca") {
         output::note("Make new kubeconfigs with `kbuild kubeconfig`.");
     }
     output::note("Commit all of kbuild.secrets, new files too.");
@@ -151,6 +151,13 @@ impl Run<'_> {
     fn enter(&mut self, rotation: &Rotation) -> Result<()> {
         let (access, progress) = (self.project.access(), self.context.progress());
         (self.journal).advance(Some(rotation.clone()), access, progress)?;
+        // Said now, since a run that fails or is killed says nothing at its end.
+        if rotation.stage == Stage::Trust {
+            output::note(
+                "The new keys will be only in kbuild.secrets. Keep and commit all of it, even if \
+                 this run stops.",
+            );
+        }
         self.roll_out(rotation, true)
     }
 
@@ -181,25 +188,33 @@ impl Run<'_> {
         (fleet.check_settled(rotation)).map_err(|error| anyhow!("{refusal}: {error:#}"))
     }
 
-    /// Pods must know the new CA before servers use it, and hold new tokens before the old key goes.
-    fn restart_pods(&self, rotation: &Rotation, next: Stage) -> Result<()> {
-        let needed_for = match next {
+    /// What the cluster's pods and Secrets need before `next` can begin.
+    fn prepare(&self, rotation: &Rotation, next: Stage) -> Result<()> {
+        // Pods must know the new CA before servers use it, and hold new tokens before the old key goes.
+        let pods_need = match next {
             Stage::Promote => "cert/ca",
             _ => "cert/sa",
         };
+        let restarts = !self.args.keep_pods && rotation.covers(pods_need);
+        let rewrites = next == Stage::Distrust && rotation.covers(ENCRYPTION_KEY);
         let pools = || self.project.cluster.pools.values();
-        let has_api = pools().any(Pool::runs_control_plane);
-        if self.args.keep_pods || !has_api || !rotation.covers(needed_for) {
+        if !pools().any(Pool::runs_control_plane) || !(restarts || rewrites) {
             return Ok(());
         }
-        output::note(&format!("Restarting pods, before {next}"));
-        let patience = pools().map(|pool| pool.drain_timeout.duration()).max();
         let fleet = self.args.reach.fleet(self.context, self.project)?;
-        (fleet.restart_pods(patience.unwrap_or(Duration::ZERO))).with_context(|| {
-            format!(
-                "{next} was not begun; mend this, or restart pods yourself and pass --keep-pods"
-            )
-        })?;
+        if rewrites {
+            output::note(&format!("Rewriting Secrets, before {next}"));
+            (fleet.rewrite_secrets()).with_context(|| format!("{next} was not begun"))?;
+        }
+        if restarts {
+            output::note(&format!("Restarting pods, before {next}"));
+            let patience = pools().map(|pool| pool.drain_timeout.duration()).max();
+            (fleet.restart_pods(patience.unwrap_or(Duration::ZERO))).with_context(|| {
+                format!(
+                    "{next} was not begun; mend this, or restart pods yourself and pass --keep-pods"
+                )
+            })?;
+        }
         // That took time, in which machines may have come or gone.
         let refusal = format!("{next} must wait until all have taken {}", rotation.stage);
         self.check(rotation, &refusal)

@@ -132,6 +132,41 @@ mod full {
         trial.cli("plan --exit-code").ok();
     }
 
+    #[test]
+    #[ignore = "needs tests/run --full"]
+    fn every_secret_moves_to_a_new_key_and_an_older_snapshot_still_restores() {
+        let project = example();
+        let spec = project.read("kbuild.toml");
+        project.write("kbuild.toml", &spec[..spec.find("[pools.workers").unwrap()]);
+        let trial = &up(project, &[]);
+        // More than a page.
+        let secrets = Vec::from_iter((0..12).map(|number| {
+            json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": format!("s{number}")},
+                   "immutable": number == 0, "stringData": {"a": "b"}})
+        }));
+        let list = json!({"apiVersion": "v1", "kind": "List", "items": secrets});
+        trial.project.write("secrets.json", list.to_string());
+        eventually("the Secrets", || trial.kubectl("apply -f secrets.json"));
+        let counts = || {
+            let script = "cd /etc/kubernetes/pki; etcdctl --endpoints https://127.0.0.1:2379 --cacert etcd-ca.crt \
+                --key etcd-healthcheck-client.key --cert etcd-healthcheck-client.crt \
+                get --prefix /registry/secrets/default/ | grep -ao 'secretbox:v1:key.'";
+            let stored = trial.ssh("cp-1", script).ok().text();
+            ["key1", "key2"].map(|key| stored.matches(key).count())
+        };
+        assert_eq!(counts(), [12, 0]);
+        trial.cli("etcd snapshot old.db").ok();
+
+        trial.cli("certs rotate key/encryption --yes").ok();
+        assert_eq!(counts(), [0, 12]);
+        trial.cli("plan --exit-code").ok();
+
+        trial.cli("etcd restore old.db --yes").ok();
+        assert_eq!(counts(), [12, 0]);
+        let value = trial.kubectl("get secret s0 -o jsonpath={.data.a}");
+        assert_eq!(value.ok().text(), "Yg==");
+    }
+
     /// Gives the worker, and the secrets, the certificate that they would hold 400 days on.
     fn age_worker(trial: &Trial) {
         let (dir, key) = (

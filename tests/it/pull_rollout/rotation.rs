@@ -13,8 +13,12 @@ fn a_deploy_key_is_rotated_once_all_is_settled_and_stages_keep_their_order() {
     let before = pool.pointer().voucher;
 
     (rotate(&["--stage", "promote"]).exits(1)).says(&["starts with trust"]);
-    let first = rotate(&["--stage", "trust"]).ok().json();
-    assert_eq!(first["next"], "promote");
+    let first = rotate(&["--stage", "trust"]).ok();
+    assert_eq!(
+        first.says(&["even if this run stops"]).json()["next"],
+        "promote"
+    );
+    (pool.kbuild(&["plan"]).ok()).says(&["a rotation is under way, at trust"]);
     (rotate(&["--stage", "distrust"]).exits(1)).says(&["is at trust"]);
 
     pool.project.edit("'one'", "'two'");
@@ -28,4 +32,10 @@ fn a_deploy_key_is_rotated_once_all_is_settled_and_stages_keep_their_order() {
     (rotate(&[]).exits(1)).says(&["nothing was rotated"]);
     pool.kbuild(&["reapply"]).ok();
     assert_eq!(pool.motds(), ["three"]);
+
+    let other = age::x25519::Identity::generate().to_public();
+    let spec = pool.project.read("kbuild.toml");
+    let shared = format!("{spec}\n[secrets]\nrecipients = ['{other}']\n");
+    pool.project.write("kbuild.toml", shared);
+    (pool.kbuild(&["plan"]).ok()).says(&["kbuild secret reencrypt"]);
 }
