@@ -106,3 +106,55 @@ fn pulling(pool: &Pool, found: &PoolSurvey, rotation: &Rotation) -> Vec<String> 
     }));
     behind
 }
+
+#[cfg(test)]
+mod tests {
+    use std::path::Path;
+
+    use kbuild_agent::pull::NodeStatus;
+    use kbuild_agent::{Generation, Origin};
+    use kbuild_store::Digest;
+
+    use super::*;
+    use crate::pki::rotation::Stage;
+    use crate::secrets::Version;
+
+    /// What holds up a rotation of `name` where one machine of `pool` reports, as `change` has it.
+    fn behind(pool: &str, name: &str, change: impl FnOnce(&mut NodeStatus)) -> String {
+        let spec = include_str!("../../examples/aws/kbuild.toml").replace("manifests =", "#");
+        let files = |_: &Path| Err(crate::cluster::Invalid::new("no such file", "name none"));
+        let cluster = crate::spec::parse("kbuild.toml", spec.as_bytes(), &files).value;
+        let mut status = NodeStatus::default();
+        status.agent.superseded_certificates = Some(Vec::new());
+        status.agent.current = Some(Generation {
+            number: 1,
+            config: Digest::of(b""),
+            host_config: None,
+            applied_at: 0,
+            origin: Origin::default(),
+        });
+        change(&mut status);
+        let found = PoolSurvey {
+            nodes: [("m".parse().unwrap(), status)].into(),
+            ..PoolSurvey::default()
+        };
+        let rotation = Rotation {
+            stage: Stage::Promote,
+            replaces: [(name.parse().unwrap(), Version::named("old"))].into(),
+        };
+        pulling(&cluster.unwrap().pools[pool], &found, &rotation).join("\n")
+    }
+
+    #[test]
+    fn machines_that_pull_hold_a_stage_up_only_for_what_concerns_them() {
+        let old = |it: &mut NodeStatus| it.agent.superseded_certificates = Some(vec!["a".into()]);
+        let unaware = |it: &mut NodeStatus| it.agent.superseded_certificates = None;
+        assert_eq!(behind("workers", "cert/ca", |_| {}), "");
+        assert!(behind("workers", "cert/ca", old).contains("the old CA signed its a"));
+        assert!(behind("workers", "cert/ca", unaware).contains("agent is too old"));
+        assert_eq!(behind("workers", "cert/etcd-ca", unaware), "");
+        assert!(behind("control", "cert/etcd-ca", old).contains("the old CA signed"));
+        assert!(behind("workers", "cert/sa", |it| it.is_applying = true).contains("just now"));
+        assert!(behind("control", "cert/sa", |_| {}).contains("only 1 of its 3 machines"));
+    }
+}
