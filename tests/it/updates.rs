@@ -70,6 +70,26 @@ fn add_to_image(trial: &Trial, keys: &str) {
     (trial.project).edit("slot_size", &format!("{keys}\nslot_size"));
 }
 
+#[test]
+#[ignore = "needs tests/run"]
+fn a_file_of_var_that_one_boot_left_short_is_whole_after_the_next() {
+    let dir = tempfile::tempdir().unwrap();
+    // The script needs the image's cp. A full disk stops its first run where a power cut might.
+    let script = r#"lib=$1/usr/lib/x86_64-linux-gnu tools=$1
+        cp() { $lib/ld-linux-x86-64.so.2 --library-path $lib $tools/usr/bin/cp "$@"; }
+        export -f cp && export lib tools
+        mount -t tmpfs none /run && mkdir -p root/{etc,home,mnt,opt,root,srv,usr/local,var/lib}
+        seq 200000 | tee whole >root/var/lib/data && ln -s data root/var/lib/link
+        mount -t tmpfs -o size=500k none root/var
+        bash $0 $PWD/root one && exit 9
+        mount -o remount,size=5m root/var && bash $0 $PWD/root one && cmp whole root/var/lib/link"#;
+    let mount_state = concat!(env!("CARGO_MANIFEST_DIR"), "/recipes/base/mount-state");
+    let mut run = std::process::Command::new("unshare");
+    run.args(["--mount", "bash", "-c", script, mount_state]);
+    run.arg(crate::support::test_dir().join("tools"));
+    crate::support::run(run.current_dir(&dir)).ok();
+}
+
 mod full {
     use super::*;
 
