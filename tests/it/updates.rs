@@ -75,9 +75,7 @@ fn add_to_image(trial: &Trial, keys: &str) {
 fn a_file_of_var_that_one_boot_left_short_is_whole_after_the_next() {
     let dir = tempfile::tempdir().unwrap();
     // The script needs the image's cp. A full disk stops its first run where a power cut might.
-    let script = r#"lib=$1/usr/lib/x86_64-linux-gnu tools=$1
-        cp() { $lib/ld-linux-x86-64.so.2 --library-path $lib $tools/usr/bin/cp "$@"; }
-        export -f cp && export lib tools
+    let script = r#"cp() { $debian_cp "$@"; } && export -f cp
         mount -t tmpfs none /run && mkdir -p root/{etc,home,mnt,opt,root,srv,usr/local,var/lib}
         seq 200000 | tee whole >root/var/lib/data && ln -s data root/var/lib/link
         mount -t tmpfs -o size=500k none root/var
@@ -86,7 +84,10 @@ fn a_file_of_var_that_one_boot_left_short_is_whole_after_the_next() {
     let mount_state = concat!(env!("CARGO_MANIFEST_DIR"), "/recipes/base/mount-state");
     let mut run = std::process::Command::new("unshare");
     run.args(["--mount", "bash", "-c", script, mount_state]);
-    run.arg(crate::support::test_dir().join("tools"));
+    run.env(
+        "debian_cp",
+        crate::support::test_dir().join("bin/debian-cp"),
+    );
     crate::support::run(run.current_dir(&dir)).ok();
 }
 
