@@ -211,9 +211,14 @@ fn print(
 }
 
 fn pool_line(pool: &PoolStatus) -> String {
-    let stable = pool.stable.map_or_else(|| "nothing".into(), hashes);
+    let release = |config, image: &Option<String>| match image {
+        Some(image) => format!("{} with image {:.12}", hashes(config), printable(image)),
+        None => hashes(config),
+    };
+    let stable = pool.stable.map(|it| release(it, &pool.stable_image));
+    let stable = stable.unwrap_or_else(|| "nothing".into());
     let mut parts = vec![count(pool.nodes, "node"), format!("new ones take {stable}")];
-    let candidate = pool.candidate.map(hashes);
+    let candidate = pool.candidate.map(|it| release(it, &pool.candidate_image));
     parts.extend(candidate.map(|candidate| format!("candidate {candidate} on {}", pool.admitted)));
     parts.extend((pool.gone > 0).then(|| format!("{} gone", pool.gone)));
     parts.extend(pool.waiting_for.iter().map(|why| printable(why)));

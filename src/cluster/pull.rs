@@ -29,6 +29,15 @@ pub struct Pulling {
     pub addresses: Vec<Cidr>,
     /// Holds `KEY=VALUE` lines, for a store that knows no instance roles.
     pub store_credentials: Option<SecretName>,
+    /// Its machines take a new image from the store, and are not replaced for one.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub is_in_place: bool,
+}
+
+impl super::Pool {
+    pub fn pulls_images(&self) -> bool {
+        self.pulling.as_ref().is_some_and(|it| it.is_in_place)
+    }
 }
 
 /// `min` is at most `max`.

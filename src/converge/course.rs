@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use anyhow::{Context, Result, ensure};
 use kbuild_agent::Origin;
 use kbuild_agent::config::SecretRef;
-use kbuild_agent::pull::{NodeStatus, Release, SealedSecret};
+use kbuild_agent::pull::{Image, NodeStatus, Release, SealedSecret};
 use kbuild_cache::keys::{PublicKey, SigningKey};
 use kbuild_store::Digest;
 use time::OffsetDateTime;
@@ -27,7 +27,7 @@ pub struct Course<'a> {
     pub release: Digest,
     pub attempt: u64,
     pub status_key: PublicKey,
-    /// Some node holds the release's layers.
+    /// Some node holds the release's layers, and runs its image if it can.
     pub is_taken: AtomicBool,
     /// How many nodes have been given up on while none had taken it.
     pub unanswered: AtomicUsize,
@@ -63,8 +63,18 @@ impl Fleet<'_> {
                 .get(release)
                 .is_some_and(|one| !one.is_broken)
         };
+        let mut plans = comparison.plan.hosts_and_pools();
+        let has_failed = plans.any(|one| one.pool == *goal.name && one.failed_before.is_some());
+        let retry = has_failed && !matches!(errand, Errand::Apply { retry: false, .. });
+        // Only a node finds a pack damaged that has the right size.
+        let doubts = matches!(errand, Errand::Apply { retry: true, .. });
+        let image = self.upload_image(goal, &shelf, found, doubts)?;
+        let has_image = |release: &Digest| {
+            let stored = found.releases.get(release);
+            goal.way_back.is_some() || stored.is_some_and(|one| one.release.image == image)
+        };
         let release = match goal.release_to_give(found) {
-            Some(release) if is_whole(&release) => release,
+            Some(release) if is_whole(&release) && has_image(&release) => release,
             // With the same origin, it is the same release.
             broken => {
                 let stored = broken.and_then(|release| found.releases.get(&release));
@@ -73,19 +83,17 @@ impl Fleet<'_> {
                     goal,
                     &shelf,
                     found,
+                    image,
                     origin.unwrap_or_else(|| self.origin(goal, checkout)),
                 )?
             }
         };
-        let mut plans = comparison.plan.hosts_and_pools();
-        let has_failed = plans.any(|one| one.pool == *goal.name && one.failed_before.is_some());
-        let retry = has_failed && !matches!(errand, Errand::Apply { retry: false, .. });
         let pen = Pen::new(shelf, key, voucher, found);
         pen.make([Move::Propose { release, retry }])?;
         let is_taken = found
             .nodes
             .values()
-            .any(|node| found.held(node) == Some(goal.ids()));
+            .any(|node| found.held(node) == Some(goal.ids()) && !goal.image.is_due_on(node));
         Ok(Course {
             attempt: pen.written()?.pointer.attempt,
             is_taken: is_taken.into(),
@@ -114,6 +122,7 @@ impl Fleet<'_> {
         goal: &PoolGoal,
         shelf: &Shelf,
         found: &PoolSurvey,
+        image: Option<Image>,
         origin: Origin,
     ) -> Result<Digest> {
         let access = self.places.access(self.cluster);
@@ -143,6 +152,7 @@ impl Fleet<'_> {
             host_config: goal.host_config(),
             inputs: Some(shelf.upload(serde_json::to_vec(&goal.inputs())?)?),
             programs: self.upload_programs(goal.pool, shelf, found)?,
+            image,
             secrets,
             origin,
         };
@@ -174,13 +184,10 @@ impl Fleet<'_> {
             "none of its nodes answered, so the config is untried, and new nodes keep taking the old one; \
              `kbuild status` shows them"
         );
-        let before = found
-            .stable()
-            .and_then(|stable| found.releases.get(&stable));
+        let before = found.stable().filter(|it| found.releases.contains_key(it));
         pen.make([Move::Promote {
             release: *release,
-            remembers: goal.way_back.is_none()
-                && before.is_some_and(|one| one.release.layers() != goal.ids()),
+            remembers: goal.way_back.is_none() && before.is_some() && !goal.is(before, found),
         }])?;
 
         let written = pen.written()?;

@@ -26,6 +26,7 @@ mod health;
 mod images;
 mod launch;
 pub mod origin;
+mod packs;
 mod pods;
 mod pools;
 mod programs;
@@ -133,7 +134,7 @@ impl<'a> Fleet<'a> {
     pub fn compare(&self, selection: &Selection) -> Result<Comparison<'a>> {
         let secrets = self.secrets()?;
         let goals = Goal::all(self.cluster, &secrets, selection)?;
-        let pools = PoolGoal::all(self.cluster, &secrets, selection)?;
+        let mut pools = PoolGoal::all(self.cluster, &secrets, selection)?;
         let mut survey = self.survey(&goals, &secrets)?;
         self.survey_pools(&pools, Depth::Contents, &mut survey);
         let unread = |error| {
@@ -145,9 +146,11 @@ impl<'a> Fleet<'a> {
         survey.membership = self.membership(&survey);
         selection.check_nodes(self.cluster, &survey)?;
         let images = self.wanted_images(&goals, &mut survey);
+        self.aim_at_images(&mut pools, &survey);
         let mut plan = Plan::new(self.cluster, &goals, &survey);
         plan.add_images(self.cluster, &goals, &survey, &images);
         plan.add_pools(&pools, &survey, selection, OffsetDateTime::now_utc())?;
+        plan.check_pools_skew(self.cluster, &pools, &survey);
         plan.add_scaling(&pools, &survey, selection);
         let publication = self.compare_documents(&secrets, selection)?;
         plan.add_publication(&publication);

@@ -17,6 +17,7 @@ use time::OffsetDateTime;
 use super::api::{Api, cordon_of, persist};
 use super::course::Course;
 use super::health::{self, NodeWatch};
+use super::reboot::RETURN;
 use super::steps::{ASKING, STARTING};
 use super::{Fleet, drain};
 use crate::cluster::Name;
@@ -208,10 +209,22 @@ impl PulledTarget<'_> {
             .make(blame.into_iter().chain([Move::Give { node, release }]))
     }
 
+    fn lacks_image(&self, status: &NodeStatus) -> bool {
+        self.plan.switch.is_some()
+            && (!status.agent.has_slots || self.course.goal.image.is_due_on(status))
+    }
+
     fn apply(&self) -> Result<()> {
         let course = self.course;
         self.give(Some(course.release), None)?;
         let (error, is_at_fault) = match self.await_release(course.release) {
+            Ok(Ok(status)) if self.lacks_image(&status) => (
+                anyhow!(
+                    "it took the config, but did not keep the image; if the image's agent is too \
+                     old for that, run `kbuild lock --update agent`"
+                ),
+                true,
+            ),
             Ok(Ok(status)) => match self.check_health(&status) {
                 Err(error) if self.was_serving() => (
                     error.context("the change is not healthy, and is withdrawn"),
@@ -259,7 +272,12 @@ impl PulledTarget<'_> {
                     None => {}
                 }
             }
-            let applying = APPLYING + puppet::service::extra_time(self.course.goal.pool);
+            let mut applying = APPLYING + puppet::service::extra_time(self.course.goal.pool);
+            let is_held_up =
+                matches!(&read, Ok(Some(it)) if !it.is_applying && it.problem.is_some());
+            if self.plan.switch.is_some() && !is_held_up {
+                applying += RETURN;
+            }
             let patience = noticing + if has_begun { applying } else { Duration::ZERO };
             if start.elapsed() > patience || (matches!(read, Ok(None)) && !has_begun) {
                 return Err(self.explain_silence(read?, has_begun, start.elapsed()));

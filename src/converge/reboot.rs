@@ -6,8 +6,8 @@ use anyhow::{Context, Result, bail, ensure};
 use kbuild_agent::Origin;
 use kbuild_agent::protocol::{Request, Response};
 use kbuild_agent::slots::delta::{Matcher, in_batches};
-use kbuild_agent::slots::{Answer, Call, ImageId, Manifest, Part, Slots};
-use kbuild_store::{Blob, Pieces};
+use kbuild_agent::slots::{Answer, Call, ImageId, Part, Slots};
+use kbuild_store::Pieces;
 
 use super::Fleet;
 use super::exchange::MISFIT;
@@ -17,7 +17,7 @@ use crate::cluster::Host;
 use crate::remote::Session;
 
 /// Long enough for an image to hang, for its time to run out, and for the old one to start.
-const RETURN: Duration = Duration::from_secs(35 * 60);
+pub const RETURN: Duration = Duration::from_secs(35 * 60);
 const PAUSE: Duration = Duration::from_secs(1);
 /// A slot is read whole, to index it and to verify it.
 const READING: Duration = Duration::from_secs(900);
@@ -102,14 +102,7 @@ impl Reboot<'_> {
         slots: &Slots,
         origin: &Origin,
     ) -> Result<()> {
-        let mut uki = vec![0; usize::try_from(offer.uki.size())?];
-        offer.uki.open(&offer.store)?.read_at(0, &mut uki)?;
-        let image = Manifest {
-            id: self.to.clone(),
-            root_size: offer.root.size(),
-            uki: Blob::of(&uki),
-        };
-        drop(uki);
+        let image = offer.manifest()?;
         session.wait_longer(READING)?;
         ask(session, Call::Begin { image }, &[])?;
         let mut sent = send(session, offer, Part::Uki, &offer.uki)?;

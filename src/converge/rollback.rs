@@ -85,7 +85,6 @@ impl<'a> Fleet<'a> {
             hosts: hosts.collect(),
             ..Plan::default()
         };
-        plan.check_way_back(self.cluster, &survey, force);
         let mut going = Vec::new();
         let mut staying = Vec::new();
         for goal in pools {
@@ -104,6 +103,7 @@ impl<'a> Fleet<'a> {
             }
         }
         plan.add_pools(&going, &survey, selection, OffsetDateTime::now_utc())?;
+        plan.check_way_back(self.cluster, &survey, force);
         for (goal, pool) in staying {
             going.push(goal);
             plan.pools.push(pool);

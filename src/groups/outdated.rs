@@ -25,16 +25,21 @@ pub fn launch_of(group: &Group, instance: &Instance) -> Option<Launch> {
 }
 
 /// Empty for one that is up to date, and where the group has no template to start another from.
-pub fn causes(census: &Census, group: &Group, instance: &Instance) -> Vec<String> {
+/// An instance that `pulls_images` is not replaced for one.
+pub fn causes(
+    census: &Census,
+    group: &Group,
+    instance: &Instance,
+    pulls_images: bool,
+) -> Vec<String> {
     let current = |launch| Some((launch, census.templates.get(launch)?));
     let Some((wanted, new)) = group.launch.as_ref().and_then(current) else {
         return Vec::new();
     };
     let mut causes = Vec::new();
     let said = |key: &str| new.data[key].as_str();
-    if let Some(image) =
-        said("imageId").filter(|it| it.starts_with("ami-") && *it != instance.image)
-    {
+    let image = said("imageId").filter(|_| !pulls_images);
+    if let Some(image) = image.filter(|it| it.starts_with("ami-") && *it != instance.image) {
         causes.push(format!("image {} → {image}", instance.image));
     }
     let types = match &group.instance_types[..] {
@@ -61,7 +66,7 @@ pub fn causes(census: &Census, group: &Group, instance: &Instance) -> Vec<String
         Some(old) => {
             let both = [old, new].into_iter().filter_map(|it| it.data.as_object());
             let mut keys = BTreeSet::from_iter(both.flat_map(|it| it.keys().map(String::as_str)));
-            let is_alias = said("imageId").is_some_and(|it| !it.starts_with("ami-"));
+            let is_alias = image.is_some_and(|it| !it.starts_with("ami-"));
             keys.retain(|key| {
                 let counts = !COMPARED_ELSEWHERE.contains(key) || (*key == "imageId" && is_alias);
                 counts && old.data[*key] != new.data[*key]

@@ -231,7 +231,7 @@ impl Roster {
             };
             let (status, node) = records.of(instance);
             let name = status.map(|it| &it.name).or(node.map(|it| &it.name));
-            let mut causes = outdated::causes(census, group, instance);
+            let mut causes = outdated::causes(census, group, instance, records.pool.pulls_images());
             match tie {
                 Tie::Attached => {}
                 Tie::Detached => causes.push("an earlier run detached it".into()),

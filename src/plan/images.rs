@@ -7,7 +7,7 @@ use kbuild_agent::slots::{ImageId, Slots};
 use super::causes::few;
 use super::nodes::series;
 use super::skew::{self, Member, Way};
-use super::{Action, Goal, HostPlan, Nodes, Plan, Survey};
+use super::{Action, Goal, HostPlan, Nodes, Plan, Stack, Survey};
 use crate::cluster::{Cluster, Name};
 
 /// A pool's image, as the spec and the lock have it now.
@@ -57,7 +57,7 @@ impl HostPlan {
     }
 
     /// Makes a reboot of it, after a drain where pods may run.
-    pub fn reboot(&mut self, goal: &Goal, survey: &Survey, switch: Switch, cause: String) {
+    pub fn reboot(&mut self, goal: &Stack, survey: &Survey, switch: Switch, cause: String) {
         self.action = Action::Reboot;
         self.causes.insert(0, cause);
         self.drains = goal.pool.has_nodes() && survey.may_run_pods(goal.name);
@@ -65,7 +65,7 @@ impl HostPlan {
         self.switch = Some(switch);
     }
 
-    fn refuse(&mut self, why: String) {
+    pub(super) fn refuse(&mut self, why: String) {
         self.action = Action::Reboot;
         self.causes.insert(0, why.clone());
         (self.error, self.switch) = (Some(why.clone()), None);
@@ -181,9 +181,9 @@ fn shift(members: &[Member], survey: &Survey, moving: &BTreeMap<&str, &str>) -> 
     }
 }
 
-fn judge(
+pub(super) fn judge(
     plan: &mut HostPlan,
-    goal: &Goal,
+    goal: &Stack,
     survey: &Survey,
     name: &Name,
     wanted: &WantedImage,
@@ -221,7 +221,7 @@ fn judge(
 }
 
 /// All that are known to run Kubernetes, selected or not.
-fn members<'a>(
+pub(super) fn members<'a>(
     cluster: &'a Cluster,
     survey: &'a Survey,
     moving: &BTreeMap<&str, &str>,
@@ -248,7 +248,7 @@ fn members<'a>(
                 name: &node.name,
                 is_control_plane: pool.is_some_and(|pool| pool.runs_control_plane()),
                 runs: node.kubelet,
-                gets: None,
+                gets: moving.get(node.name.as_str()).and_then(|it| series(it)),
             }
         }));
     }

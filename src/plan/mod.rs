@@ -42,7 +42,7 @@ pub use goal::{Goal, Stack};
 pub use images::{NoImage, Shift, Switch, WantedImage, WantedImages};
 pub use issuer::rollback_caution;
 pub use nodes::{NodePatch, NodeState, NodeTaint, node_patch};
-pub use pulled::{PoolGoal, PoolSurvey, Stored};
+pub use pulled::{ImageGoal, PoolGoal, PoolSurvey, Stored};
 pub use scaling::Scaling;
 pub use selection::Selection;
 pub use strays::{Stray, StrayKind};

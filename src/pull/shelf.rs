@@ -172,30 +172,46 @@ impl Shelf {
         let inputs = release
             .inputs
             .and_then(|digest| serde_json::from_slice(objects.get(&digest)?).ok());
-        let programs = Vec::from_iter(release.programs.iter().map(|it| it.object));
-        let lacks_programs = depth == Depth::Contents && !self.holds(&programs)?;
+        let large = Vec::from_iter(release.large_objects());
+        let lacks_large = depth == Depth::Contents && !self.holds(&large)?;
         Ok(Stored {
             inputs: inputs.unwrap_or_default(),
             layers: layers(),
-            is_broken: objects.len() < wanted.len() || lacks_programs,
+            is_broken: objects.len() < wanted.len() || lacks_large,
             release,
         })
     }
 
     /// By their names and sizes, for objects too large to be read at each plan.
     pub fn holds(&self, objects: &[Blob]) -> Result<bool> {
+        let sound = self.sound(objects.iter().copied(), false)?;
+        Ok(objects.iter().all(|it| sound.contains(&it.digest)))
+    }
+
+    /// Those of `objects` that are there. Only with `reads` are their bytes checked.
+    pub fn sound(
+        &self,
+        objects: impl Iterator<Item = Blob>,
+        reads: bool,
+    ) -> Result<BTreeSet<Digest>> {
+        let objects = BTreeMap::from_iter(objects.map(|it| (it.digest, it.size)));
+        let mut sound = BTreeSet::new();
         if objects.is_empty() {
-            return Ok(true);
+            return Ok(sound);
         }
         let listed = self.bucket.list(&self.layout.objects())?;
-        Ok(objects.iter().all(|object| {
-            let key = self.layout.object(&object.digest);
-            (listed.iter()).any(|it| it.key == key && it.size == object.size)
-        }))
+        let sizes = BTreeMap::from_iter(listed.into_iter().map(|it| (it.key, it.size)));
+        for (digest, size) in objects {
+            let is_there = sizes.get(&self.layout.object(&digest)) == Some(&size);
+            if is_there && (!reads || self.object(&digest)?.is_some()) {
+                sound.insert(digest);
+            }
+        }
+        Ok(sound)
     }
 
     /// A damaged object counts as absent.
-    fn object(&self, digest: &Digest) -> Result<Option<Vec<u8>>> {
+    pub fn object(&self, digest: &Digest) -> Result<Option<Vec<u8>>> {
         let object = self
             .bucket
             .get(&self.layout.object(digest), MAX_TARBALL_BYTES)?;

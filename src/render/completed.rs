@@ -331,6 +331,9 @@ fn pool(pool: &Pool) -> Value {
         "puppet": pool.puppet.as_ref().map(puppet),
         "config": config(&pool.config),
     });
+    if pool.pulls_images() {
+        all["update"] = json!("in-place");
+    }
     if let Some(replacing) = pool.replacing {
         all["max_surge"] = json!(replacing.max_surge);
         all["start_timeout"] = json!(replacing.start_timeout.to_string());

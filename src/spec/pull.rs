@@ -185,7 +185,7 @@ impl<'d> PullingKeys<'d> {
         }
     }
 
-    pub fn finish(self, nodes: Option<Cidr>) -> Option<Pulling> {
+    pub fn finish(self, nodes: Option<Cidr>, is_in_place: bool) -> Option<Pulling> {
         let addresses = match self.addresses {
             Some(own) => own.into_iter().map(|range| range.value).collect(),
             None => Vec::from_iter(nodes),
@@ -195,6 +195,7 @@ impl<'d> PullingKeys<'d> {
             names: without_repeats(self.names.unwrap_or_else(|| vec![NamePattern::any()])),
             addresses: without_repeats(addresses),
             store_credentials: self.store_credentials,
+            is_in_place,
         })
     }
 }

@@ -5,7 +5,6 @@ use crate::cluster::{MaxSurge, Replacing, Role, Span, Update};
 
 /// `Some` for a group of the spec's cloud.
 pub fn read(table: &mut Table, role: Option<Role>, is_group: bool) -> Option<Replacing> {
-    check_update(table, is_group);
     let surge = table.optional::<At<MaxSurge>>("max_surge");
     let timeout = table.optional::<At<Span>>("start_timeout");
     if !is_group {
@@ -30,22 +29,37 @@ pub fn read(table: &mut Table, role: Option<Role>, is_group: bool) -> Option<Rep
     })
 }
 
-/// Each kind of pool has one way so far, so the model keeps none.
-fn check_update(table: &mut Table, is_group: bool) {
+/// Whether it is a pool that pulls, and takes its images that way too.
+pub fn is_in_place(
+    table: &mut Table,
+    role: Option<Role>,
+    is_group: bool,
+    is_managed: bool,
+) -> bool {
     let Some(At { value, place }) = table.optional::<At<Update>>("update") else {
-        return;
+        return false;
     };
-    match (value, table.has("count") || is_group) {
-        (Update::Replace, true) | (Update::InPlace, false) => {}
-        (Update::InPlace, true) => place.refuse(
-            "kbuild cannot update the image of a machine that pulls in place yet",
-            "write `update = \"replace\"`; configs are changed in place either way",
+    let replace = "write `update = \"replace\"`; configs are changed in place either way";
+    let (cause, remedy) = match (value, table.has("count") || is_group) {
+        (Update::Replace, true) | (Update::InPlace, false) => return false,
+        (Update::Replace, false) => (
+            "kbuild cannot replace a host that the spec lists",
+            "remove it",
         ),
-        (Update::Replace, false) => {
-            place.refuse(
-                "kbuild cannot replace a host that the spec lists",
-                "remove it",
-            );
-        }
-    }
+        _ if is_managed => (
+            "a controller replaces these machines for a new image",
+            replace,
+        ),
+        _ if matches!(role, Some(Role::ControlPlane | Role::Etcd)) => (
+            "control-plane and etcd machines that pull cannot take an image in place",
+            replace,
+        ),
+        _ if !table.has("image") => (
+            "only a kbuild image is updated in place, and this pool has none",
+            "give the pool an `image`, or remove this key",
+        ),
+        _ => return true,
+    };
+    place.refuse(cause, remedy);
+    false
 }

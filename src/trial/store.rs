@@ -82,7 +82,7 @@ fn exchange(mut stream: &TcpStream, bucket: &dyn Bucket) -> Result<()> {
                 Some(object) if header("if-none-match") == Some(&tag(&object)) => {
                     reply("304 Not Modified", &about(&object)?, &[])
                 }
-                Some(object) => reply("200 OK", &about(&object)?, &object.bytes),
+                Some(object) => contents(&object, header("range"))?,
             }
         }
         (Some("PUT"), "status") if body.len() as u64 == length => {
@@ -99,6 +99,22 @@ fn exchange(mut stream: &TcpStream, bucket: &dyn Bucket) -> Result<()> {
         _ => refusal("403 Forbidden", "AccessDenied"),
     };
     Ok(stream.write_all(&reply)?)
+}
+
+fn contents(object: &Object, range: Option<&str>) -> Result<Vec<u8>> {
+    let (about, size) = (about(object)?, object.bytes.len());
+    let Some(range) = range else {
+        return Ok(reply("200 OK", &about, &object.bytes));
+    };
+    let part = || {
+        let (first, last) = range.strip_prefix("bytes=")?.split_once('-')?;
+        let (first, last): (usize, usize) = (first.parse().ok()?, last.parse().ok()?);
+        let last = last.min(size.checked_sub(1)?);
+        let headers = format!("{about}Content-Range: bytes {first}-{last}/{size}\r\n");
+        let bytes = object.bytes.get(first..=last).filter(|it| !it.is_empty())?;
+        Some(reply("206 Partial Content", &headers, bytes))
+    };
+    Ok(part().unwrap_or_else(|| refusal("416 Range Not Satisfiable", "InvalidRange")))
 }
 
 fn tag(object: &Object) -> String {

@@ -108,6 +108,7 @@ impl Pool {
             host_config: Some(self.put(upper.pack().unwrap())),
             secrets: vec![SealedSecret { secret, object }],
             programs: Vec::new(),
+            image: None,
             inputs: None,
             origin: Origin {
                 cluster: Some("demo".into()),

@@ -2,7 +2,7 @@
 //!
 //! ```text
 //! clusters/C/pools/P/pointer          signed; moved only by a conditional write
-//! clusters/C/pools/P/objects/DIGEST   releases, layers and sealed secrets
+//! clusters/C/pools/P/objects/DIGEST   releases, layers, sealed secrets and images' packs
 //! clusters/C/pools/P/status/NODE      signed; the only place that most nodes write
 //! clusters/C/seats/SEAT.ETCD          written once, by the seat's first machine
 //! ```

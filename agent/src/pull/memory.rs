@@ -8,8 +8,10 @@ use anyhow::{Context, Result};
 use kbuild_store::Digest;
 use serde::{Deserialize, Serialize};
 
+use super::switch::Switch;
 use super::{FailedRelease, Pointer, signed};
 use crate::kubernetes::under;
+use crate::slots::ImageId;
 use crate::{Status, versioned};
 
 const DIRECTORY: &str = "/var/lib/kbuild-pull";
@@ -28,6 +30,11 @@ pub struct Memory {
     failures: u32,
     /// The last new layers that were begun, and the pointer's attempt then.
     begun: Option<(LayerIds, u64)>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub switch: Option<Switch>,
+    /// Its pool takes images in place, so its status tells of its slots.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub follows_images: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -48,14 +55,32 @@ impl Memory {
 
     /// Whether to apply `wanted` now, which `pointer` gives this node.
     pub fn is_due(&self, wanted: Digest, pointer: &Pointer, node: &Status, now: u64) -> bool {
-        let has_failed = (self.failed.as_ref())
-            .is_some_and(|failed| (failed.release, failed.attempt) == (wanted, pointer.attempt));
-        if has_failed {
+        if self.has_failed((wanted, pointer.attempt)) {
             let wait = (1 << self.failures.min(10)).min(LONGEST_WAIT_SECONDS);
             return keeps_trying(pointer, wanted, node) && now.abs_diff(self.failed_at) >= wait;
         }
         self.release(node) != Some(wanted)
             || self.held.as_ref().map(|held| held.attempt) != Some(pointer.attempt)
+    }
+
+    fn has_failed(&self, given: (Digest, u64)) -> bool {
+        (self.failed.as_ref()).is_some_and(|failed| (failed.release, failed.attempt) == given)
+    }
+
+    pub fn is_new(&self, node: &Status) -> bool {
+        self.held.is_none() && node.current.is_none()
+    }
+
+    /// Whether a release that is due, and names the image `to`, is worth a reboot. Only where a
+    /// rollout can have foreseen that, and drained the node.
+    pub fn may_switch(&self, given: (Digest, u64), to: &ImageId, node: &Status) -> bool {
+        let is_held = (self.held.as_ref()).is_some_and(|held| held.release == given.0);
+        // Its status has told only of its root so far.
+        let is_unforeseen = !self.follows_images
+            && !self.is_new(node)
+            && node.root_hash.as_ref() == Some(&to.root_hash);
+        // A new machine keeps trying its config, but on the image that it has.
+        !is_held && !is_unforeseen && !self.has_failed(given)
     }
 
     /// Says whether `layers` may be applied even if they failed here before. Save it first: a

@@ -6,10 +6,12 @@
 //! [`NodeStatus`]. [`Layout`] says where each of them lies.
 //!
 //! The node's side is [`puller`], which reaches the store through [`source`], decides by its
-//! [`memory`], and has [`take`] apply a release.
+//! [`memory`], and has [`take`] apply a release. If that names another image, which lies in
+//! [`packs`], the node makes a [`switch`] first.
 
 mod layout;
 mod memory;
+mod packs;
 mod pointer;
 mod pool_key;
 mod programs;
@@ -20,9 +22,11 @@ mod signed;
 mod source;
 mod start;
 mod status;
+mod switch;
 mod take;
 
 pub use layout::{Layout, is_node_name};
+pub use packs::{Catalog, Image, Stock, Unpacked};
 pub use pointer::{Pointer, Voucher};
 pub use pool_key::PoolKey;
 pub use programs::{LINKS_DIR, PROGRAMS_DIR};

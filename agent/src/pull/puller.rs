@@ -7,9 +7,11 @@ use kbuild_store::Digest;
 
 use super::memory::{Memory, MemoryFile, keeps_trying};
 use super::source::Source;
-use super::take::{NotTaken, fetch, take};
-use super::{FailedRelease, HEARTBEAT, NodeStatus, Pointer};
+use super::switch::{self, Switch};
+use super::take::{NotTaken, failed, fetch, take};
+use super::{FailedRelease, HEARTBEAT, Image, NodeStatus, Pointer};
 use crate::kubernetes::{self, EtcdView, Log};
+use crate::slots::Slots;
 use crate::{Node, Status, machine};
 
 const LONGEST_BACK_OFF: Duration = Duration::from_secs(300);
@@ -24,6 +26,9 @@ pub struct Puller<'a> {
     /// The release and attempt that the pointer last gave this node.
     given: Option<(Digest, u64)>,
     reported: Option<Reported>,
+    /// Kept until the node changes, since looking mounts the ESP and reads the kernel.
+    slots: Option<Slots>,
+    is_rebooting: bool,
 }
 
 struct Reported {
@@ -40,6 +45,8 @@ impl<'a> Puller<'a> {
             name: machine::name(name)?,
             given: None,
             reported: None,
+            slots: None,
+            is_rebooting: false,
             node,
             log,
         })
@@ -68,6 +75,7 @@ impl<'a> Puller<'a> {
         let file = MemoryFile::lock(self.node.path())?;
         let (mut memory, mut node) = (Memory::default(), Status::default());
         let followed = self.follow(&file, &mut memory, &mut node);
+        let followed = followed.and(self.look_at_slots(&memory));
         let mut status = self.status(&memory, &node);
         status.problem = followed.err().map(|error| format!("{error:#}"));
         if let Err(error) = self.report(&status) {
@@ -91,7 +99,14 @@ impl<'a> Puller<'a> {
         let pointer = self.accept_pointer(file, memory)?;
         let (wanted, attempt) = (pointer.release_for(&self.name), pointer.attempt);
         self.given = wanted.map(|wanted| (wanted, attempt));
-        let Some(wanted) = wanted.filter(|id| memory.is_due(*id, &pointer, node, now())) else {
+        if !self.is_rebooting {
+            self.resume_switch(file, memory)?;
+        }
+        let is_due = |id: &Digest| {
+            let is_begun = memory.switch.is_some();
+            !self.is_rebooting && (is_begun || memory.is_due(*id, &pointer, node, now()))
+        };
+        let Some(wanted) = wanted.filter(is_due) else {
             return Ok(());
         };
 
@@ -104,32 +119,42 @@ impl<'a> Puller<'a> {
             goods.spare_quorum(self.node, status.etcd.as_ref())?;
             status.is_applying = true;
             self.report(&status)?;
+            let image = goods.image.as_ref().filter(|_| node.has_slots);
+            if let Some(image) = image {
+                self.switch_to(image, (wanted, attempt), file, memory, node)?;
+            }
+            if self.is_rebooting {
+                return Ok(());
+            }
+            let follows_images = image.is_some();
             let is_asked = memory.begin(goods.layer_ids(), attempt, node);
             file.save(memory)?;
             let retry = is_asked || keeps_trying(&pointer, wanted, node);
-            take(self.node, &self.source, goods, retry, &status)
-        };
-        match apply() {
-            Ok(generation) => {
-                (self.log)(&format!("release {} is in force", wanted.short()));
-                memory.hold(wanted, attempt, generation);
+            let generation = take(self.node, &self.source, goods, retry, &status)?;
+            if let Some(switch) = &memory.switch {
+                switch.await_health(self.node).map_err(failed)?;
+                switch.confirm(self.node)?;
             }
+            (self.log)(&format!("release {} is in force", wanted.short()));
+            memory.hold(wanted, attempt, generation);
+            (memory.switch, memory.follows_images) = (None, follows_images);
+            Ok(())
+        };
+        let outcome = apply();
+        self.slots = None;
+        match outcome {
+            Ok(()) => {}
             Err(NotTaken::ForNow(error)) => return Err(error),
             Err(NotTaken::Failed(mut why)) => {
                 // The units that fail with the join say nothing of the cause.
                 if let Some(cause) = kubernetes::take_join_problem(self.node.path()) {
                     why = format!("this node cannot join: {cause}\n{why}");
                 }
-                (self.log)(&format!("release {} failed: {why}", wanted.short()));
-                let release = wanted;
-                memory.fail(
-                    FailedRelease {
-                        release,
-                        attempt,
-                        why,
-                    },
-                    now(),
-                );
+                if memory.switch.is_some() {
+                    // It reports the failure once it is back.
+                    return self.leave_image(Some(why));
+                }
+                self.fail(memory, (wanted, attempt), why);
                 if is_server {
                     memory.stay_eager();
                 }
@@ -138,6 +163,94 @@ impl<'a> Puller<'a> {
         file.save(memory)?;
         self.reopen();
         *node = self.node.status()?;
+        Ok(())
+    }
+
+    fn fail(&self, memory: &mut Memory, (release, attempt): (Digest, u64), why: String) {
+        (self.log)(&format!("release {} failed: {why}", release.short()));
+        let failed = FailedRelease {
+            release,
+            attempt,
+            why,
+        };
+        memory.fail(failed, now());
+    }
+
+    /// Reboots into `image`, unless the node runs it or is to stay as it is.
+    fn switch_to(
+        &mut self,
+        image: &Image,
+        given: (Digest, u64),
+        file: &MemoryFile,
+        memory: &mut Memory,
+        node: &Status,
+    ) -> Result<(), NotTaken> {
+        let to = &image.manifest.id;
+        if let Some(switch) = &memory.switch {
+            // It has reached the store, has nothing to lose, and may have to wait for its cluster.
+            if memory.is_new(node) {
+                switch.confirm(self.node)?;
+                memory.switch = None;
+            }
+            return Ok(());
+        }
+        if !memory.may_switch(given, to, node) {
+            return Ok(());
+        }
+        let slots = switch::look(self.node)?;
+        if slots.running.is(to) && !slots.is_on_trial {
+            return Ok(());
+        }
+        // Nothing here knows of this trial, so nothing would confirm it.
+        if slots.is_on_trial {
+            return Ok(self.leave_image(None)?);
+        }
+        let written = switch::write(self.node, &self.source, image, &slots, self.log)?;
+        memory.follows_images = true;
+        memory.switch = Some(Switch {
+            release: given.0,
+            attempt: given.1,
+            to: to.clone(),
+            boot_id: slots.boot_id,
+            known: switch::problems(node),
+        });
+        file.save(memory)?;
+        if let Err(error) = written.start(self.node) {
+            memory.switch = None;
+            return Err(switch::not_installed(to, &error));
+        }
+        (self.log)(&format!("rebooting into image {to}"));
+        self.is_rebooting = true;
+        Ok(())
+    }
+
+    /// Forgets a switch, unless its image is on trial and its release is still the one to take.
+    fn resume_switch(&mut self, file: &MemoryFile, memory: &mut Memory) -> Result<()> {
+        let Some(switch) = memory.switch.clone() else {
+            return Ok(());
+        };
+        let slots = switch::look(self.node)?;
+        let is_given = (self.given).is_some_and(|(release, _)| release == switch.release);
+        if slots.is_on_trial && is_given {
+            return Ok(());
+        }
+        if slots.boot_id != switch.boot_id && !slots.running.is(&switch.to) {
+            let given = (switch.release, switch.attempt);
+            self.fail(memory, given, switch.failure(&slots));
+        }
+        memory.switch = None;
+        file.save(memory)?;
+        match slots.is_on_trial {
+            true => self.leave_image(None),
+            false => Ok(()),
+        }
+    }
+
+    fn leave_image(&mut self, why: Option<String>) -> Result<()> {
+        let cause = why.as_deref().unwrap_or("this one is no longer wanted");
+        (self.log)(&format!("going back to the old image: {cause}"));
+        switch::abandon(self.node, why)?;
+        self.is_rebooting = true;
         Ok(())
     }
 
@@ -157,6 +270,14 @@ impl<'a> Puller<'a> {
             file.save(memory)?;
         }
         Ok(pointer)
+    }
+
+    fn look_at_slots(&mut self, memory: &Memory) -> Result<()> {
+        // An agent that is ended as the node shuts down would leave the ESP mounted.
+        if memory.follows_images && self.slots.is_none() && !self.is_rebooting {
+            self.slots = Some(switch::look(self.node)?);
+        }
+        Ok(())
     }
 
     /// Files that are not usable leave the way to the store as it was.
@@ -181,11 +302,12 @@ impl<'a> Puller<'a> {
             addresses: machine::addresses().into_iter().take(MAX_LISTED).collect(),
             host_key: machine::host_key(self.node.path()),
             serial: memory.pointer.as_ref().map(|pointer| pointer.serial),
-            is_applying: false,
+            is_applying: self.is_rebooting || memory.switch.is_some(),
             release: memory.release(node),
             failed: memory.failed.clone(),
             problem: None,
             etcd: EtcdView::of(self.node.path()),
+            slots: self.slots.clone(),
             agent,
             at: now(),
         }

@@ -4,7 +4,7 @@ use anyhow::Result;
 use kbuild_store::{Blob, Digest};
 use serde::{Deserialize, Serialize};
 
-use super::signed;
+use super::{Image, signed};
 use crate::config::SecretRef;
 use crate::{Origin, versioned};
 
@@ -19,6 +19,9 @@ pub struct Release {
     /// What the layers link to, for machines whose image lacks it.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub programs: Vec<Program>,
+    /// For a pool that takes images in place. An agent that is too old applies the layers alone.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub image: Option<Image>,
     /// JSON from which a later plan tells causes. Nodes do not fetch it.
     pub inputs: Option<Digest>,
     pub origin: Origin,
@@ -55,10 +58,16 @@ impl Release {
 
     /// Every object that must be in the store while a pointer names this release.
     pub fn objects(&self) -> impl Iterator<Item = Digest> {
-        (self.small_objects()).chain(self.programs.iter().map(|it| it.object.digest))
+        (self.small_objects()).chain(self.large_objects().map(|it| it.digest))
     }
 
-    /// All but the programs.
+    /// The programs and the image.
+    pub fn large_objects(&self) -> impl Iterator<Item = Blob> {
+        let programs = self.programs.iter().map(|it| it.object);
+        programs.chain(self.image.iter().flat_map(Image::objects))
+    }
+
+    /// All the others.
     pub fn small_objects(&self) -> impl Iterator<Item = Digest> {
         let named = [Some(self.config), self.host_config, self.inputs];
         (named.into_iter().flatten()).chain(self.secrets.iter().map(|sealed| sealed.object))

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::io::ErrorKind;
+use std::ops::Range;
 use std::path::Path;
 use std::sync::Arc;
 
@@ -93,6 +94,14 @@ impl Source {
             "{key} is damaged in the store"
         );
         Ok(bytes)
+    }
+
+    /// Not verified.
+    pub fn range(&self, digest: &Digest, range: Range<u64>) -> Result<Vec<u8>> {
+        let key = self.layout.object(digest);
+        let bytes = self.bucket.get_range(&key, range);
+        (bytes.with_context(|| format!("cannot read {key}"))?)
+            .with_context(|| format!("the store lacks {key}"))
     }
 
     /// Writes `bytes` unless there is such an object, and gives what is there then. It writes

@@ -10,6 +10,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{Layout, signed};
 use crate::kubernetes::EtcdView;
+use crate::slots::Slots;
 use crate::{Status, versioned};
 
 const STATUS: &str = "node status";
@@ -41,6 +42,9 @@ pub struct NodeStatus {
     /// On a seat.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub etcd: Option<EtcdView>,
+    /// Once it has been given a release that names an image.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub slots: Option<Slots>,
     /// Without `generations`, and with long lists cut short.
     pub agent: Status,
     /// Seconds since 1970, by the node's clock.

@@ -6,7 +6,7 @@ use anyhow::{Context, Error, Result, ensure};
 use kbuild_store::Digest;
 
 use super::source::Source;
-use super::{NodeStatus, Release, programs};
+use super::{Image, NodeStatus, Release, programs};
 use crate::config::{Config, MAX_TARBALL_BYTES};
 use crate::kubernetes::{EtcdView, SERVER_FILE, is_etcd_unit};
 use crate::{ApplyOptions, Layers, Node, Origin, Outcome, Secrets};
@@ -27,15 +27,16 @@ impl From<Error> for NotTaken {
     }
 }
 
-fn failed(error: Error) -> NotTaken {
+pub fn failed(error: Error) -> NotTaken {
     NotTaken::Failed(format!("{error:#}"))
 }
 
-/// A release, with all that it names verified and at hand.
+/// A release, with all that it names but its image verified and at hand.
 pub struct Goods {
     layers: Layers,
     secrets: Secrets,
     origin: Origin,
+    pub image: Option<Image>,
 }
 
 impl Goods {
@@ -89,6 +90,7 @@ pub fn fetch(node: &Node, source: &Source, id: &Digest) -> Result<Goods, NotTake
         layers,
         secrets,
         origin: release.origin,
+        image: release.image,
     })
 }
 

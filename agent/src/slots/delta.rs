@@ -11,9 +11,9 @@ use serde::{Deserialize, Serialize};
 pub const BATCH: u64 = 16 << 20;
 
 /// Short, because a whole image is verified afterwards.
-type Mark = [u8; 8];
+pub type Mark = [u8; 8];
 
-fn mark(block: &[u8]) -> Mark {
+pub fn mark(block: &[u8]) -> Mark {
     let hash = blake3::hash(block);
     std::array::from_fn(|index| hash.as_bytes()[index])
 }
@@ -48,6 +48,10 @@ impl Index {
             Ok(())
         })?;
         Ok(Self(BASE64_STANDARD.encode(marks.as_flattened())))
+    }
+
+    pub fn marks(&self) -> Result<Vec<Mark>> {
+        Ok(BASE64_STANDARD.decode(&self.0)?.as_chunks().0.to_vec())
     }
 }
 
@@ -89,25 +93,36 @@ pub struct Matcher {
 
 impl Matcher {
     pub fn new(index: &Index, block: usize) -> Result<Self> {
-        let marks = BASE64_STANDARD.decode(&index.0)?;
-        let marks = marks.as_chunks().0.iter().copied();
+        let marks = index.marks()?.into_iter();
         let places = marks.zip((0..).step_by(block)).collect();
         Ok(Self { block, places })
     }
 
     /// `bytes` lie at `at` in the new file. Also gives those of them that must be sent.
     pub fn batch(&self, at: u64, bytes: &[u8]) -> (Batch, Vec<u8>) {
+        let blocks = Vec::from_iter(bytes.chunks(self.block));
+        let (batch, lacking) = self.batch_of(at, blocks.iter().map(|it| (mark(it), it.len())));
+        let lacking = Vec::from_iter(lacking.into_iter().map(|index| blocks[index]));
+        (batch, lacking.concat())
+    }
+
+    /// The same from each block's mark and length. Gives the numbers of those that are lacking.
+    pub fn batch_of(
+        &self,
+        at: u64,
+        blocks: impl Iterator<Item = (Mark, usize)>,
+    ) -> (Batch, Vec<usize>) {
         let (mut runs, mut lacking) = (Vec::<Run>::new(), Vec::new());
-        for block in bytes.chunks(self.block) {
-            let from = self.places.get(&mark(block)).copied();
+        for (index, (mark, size)) in blocks.enumerate() {
+            let from = self.places.get(&mark).copied();
             if from.is_none() {
-                lacking.extend_from_slice(block);
+                lacking.push(index);
             }
             match runs.last_mut() {
                 Some(Run(start, length)) if start.map(|it| it + *length as u64) == from => {
-                    *length += block.len();
+                    *length += size;
                 }
-                _ => runs.push(Run(from, block.len())),
+                _ => runs.push(Run(from, size)),
             }
         }
         (Batch { at, runs }, lacking)

@@ -14,7 +14,7 @@ use crate::plan::against::report;
 use crate::plan::causes::few;
 use crate::plan::diff::Differ;
 use crate::plan::judge::{add_uncordon, from_report};
-use crate::plan::{Action, HostPlan, Nodes, Plan, Selection, Survey};
+use crate::plan::{Action, HostPlan, NoImage, Nodes, Plan, Selection, Survey};
 
 const OUTSIDE: &str = "it has no config or no Node, and takes what is stable; see `kbuild status`";
 pub(super) const SILENT: &str =
@@ -43,6 +43,7 @@ impl Plan {
                     continue;
                 }
             };
+            self.warnings.extend(goal.image_warnings(found));
             let mut judge = Judge {
                 goal,
                 found,
@@ -137,11 +138,19 @@ impl Judge<'_> {
             return Ok(failed(goal, goal.name, Action::Write, why.into()));
         }
         let mut plan = HostPlan::idle(goal.pool, goal.name);
+        if let Some(NoImage::TooLarge(why)) = &goal.image.lack {
+            plan.refuse(why.clone());
+            return Ok(plan);
+        }
         if is_whole {
+            let image = goal.image_cause(found);
             let (config, given) = (goal.config().short(), goal.release_to_give(found));
             if found.layers_of(found.stable()) != Some(goal.ids()) {
                 plan = self.way_from(found.stable())?;
                 plan.add_cause(format!("give new nodes config {config}"));
+                image.into_iter().for_each(|cause| plan.add_cause(cause));
+            } else if let Some(cause) = image {
+                plan.add_cause(cause);
             } else if given.is_none() || given != found.stable() {
                 plan.add_cause(format!("release config {config} anew"));
             } else if pointer.is_some_and(|one| one.candidate.is_some() || !one.admitted.is_empty())
@@ -166,7 +175,11 @@ impl Judge<'_> {
         let failure = failure.filter(|(release, _)| Some(*release) == self.wanted);
         plan.failed_before = failure.map(|(_, why)| why.clone());
         let state = pointer.map(|one| (one.stable, one.candidate));
-        plan.fingerprint = Some(Digest::of(&serde_json::to_vec(&(goal.ids(), state))?));
+        let mut reviewed = serde_json::to_vec(&(goal.ids(), state))?;
+        if let Some(image) = goal.image.id() {
+            reviewed.extend(serde_json::to_vec(image)?);
+        }
+        plan.fingerprint = Some(Digest::of(&reviewed));
         Ok(plan)
     }
 
@@ -186,7 +199,11 @@ impl Judge<'_> {
         if has_drift {
             add_drift(&mut plan, goal, status);
         }
-        if !holds_goal || has_drift || found.layers_of(given) != Some(goal.ids()) {
+        goal.add_reboot(&mut plan, status, self.survey);
+        if plan.switch.is_some() && plan.failed_before.is_none() {
+            plan.failed_before = failure(goal, self.wanted, status);
+        }
+        if !holds_goal || has_drift || !goal.is(given, found) {
             plan.needs_apply = true;
             if plan.action == Action::None {
                 plan.add_cause(format!("record config {}", goal.config().short()));

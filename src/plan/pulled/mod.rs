@@ -1,6 +1,7 @@
 //! Pools that pull. Their nodes are not asked: what each holds is in its status, and what a change
 //! would do there follows from the release that it holds.
 
+mod image;
 mod judge;
 mod sift;
 mod status;
@@ -16,6 +17,7 @@ use kbuild_cache::keys::PublicKey;
 use kbuild_store::Digest;
 use serde_json::{Value, json};
 
+pub use image::ImageGoal;
 pub use status::PoolStatus;
 
 use super::goal::as_if_issued;
@@ -32,6 +34,7 @@ const SEALED_TO: &str = "status_key";
 #[derive(Clone)]
 pub struct PoolGoal<'a> {
     pub stack: Stack<'a>,
+    pub image: ImageGoal,
     pub root: Option<PublicKey>,
     pub voucher: Option<Voucher>,
     pub status_key: Option<PublicKey>,
@@ -98,6 +101,7 @@ impl<'a> PoolGoal<'a> {
                     own: (!own.is_empty()).then_some(own),
                     due: due.clone(),
                 },
+                image: ImageGoal::default(),
                 root: keys::root(secrets)?,
                 voucher: keys::voucher(secrets)?,
                 status_key: keys::status_key(secrets, &pool.name)?,
@@ -150,6 +154,12 @@ impl<'a> PoolGoal<'a> {
         inputs
     }
 
+    /// Whether `release` has these layers and this image.
+    pub fn is(&self, release: Option<Digest>, found: &PoolSurvey) -> bool {
+        let stored = release.and_then(|release| found.releases.get(&release));
+        stored.is_some_and(|it| it.release.layers() == self.ids() && self.image.is_in(&it.release))
+    }
+
     /// The release in the store that is this goal, if the pointer has one.
     pub fn release_in(&self, found: &PoolSurvey) -> Option<Digest> {
         self.find_release(found, |_| true)
@@ -158,7 +168,10 @@ impl<'a> PoolGoal<'a> {
     /// Absent if a release is to be made. A node puts drift right when it is given another, so one
     /// that has drifted anywhere is made anew, and goes at the pool's pace.
     pub fn release_to_give(&self, found: &PoolSurvey) -> Option<Digest> {
-        let drifted = found.nodes.values().filter(|node| has_drift(node));
+        let drifted = found
+            .nodes
+            .values()
+            .filter(|node| has_drift(node) || (self.image.is_due_on(node) && !node.is_applying));
         let drifted = BTreeSet::from_iter(drifted.filter_map(|node| node.release));
         self.find_release(found, |release| !drifted.contains(release))
     }
@@ -171,7 +184,7 @@ impl<'a> PoolGoal<'a> {
         let fits = |digest: &Digest| {
             found.releases.get(digest).is_some_and(|stored| {
                 let sealed_to = stored.inputs.get(SEALED_TO);
-                stored.release.layers() == self.ids()
+                self.is(Some(*digest), found)
                     && sealed_to.is_none_or(|key| *key == json!(self.status_key))
             })
         };
@@ -188,6 +201,7 @@ impl<'a> PoolGoal<'a> {
         let stored = found.releases.get(&release).filter(|one| !one.is_broken)?;
         Some(Self {
             stack: self.stack_of(stored)?,
+            image: ImageGoal::of(Some(release), found),
             way_back: Some(release),
             ..self.clone()
         })

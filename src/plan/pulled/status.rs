@@ -18,6 +18,11 @@ pub struct PoolStatus {
     /// What new nodes take.
     pub stable: Option<Hashes>,
     pub candidate: Option<Hashes>,
+    /// The root hashes of their images, for a pool that takes them in place.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub stable_image: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub candidate_image: Option<String>,
     /// How many nodes are given something other than `stable`.
     pub admitted: usize,
     pub nodes: usize,
@@ -31,6 +36,7 @@ impl View<'_> {
     pub fn pool(&self, goal: &PoolGoal, selection: &Selection) -> (PoolStatus, Vec<HostStatus>) {
         let nothing = PoolSurvey::default();
         let found = self.survey.pool(goal.name).unwrap_or(&nothing);
+        let goal = &goal.with_released_image(found);
         let (pointer, wanted) = (found.pointer.as_ref(), goal.release_in(found));
         let (mute, gone): (Vec<_>, Vec<_>) =
             (found.silent.iter()).partition(|name| self.survey.has_live_node(name, self.now));
@@ -71,11 +77,14 @@ impl View<'_> {
             waiting_for = pool_shortfalls(goal, found, wanted);
         }
         let admitted = pointer.iter().flat_map(|one| one.admitted.values());
+        let image = |release| Some(found.image_of(release)?.id.root_hash);
         let pool = PoolStatus {
             name: goal.name.clone(),
             waiting_for,
             stable: hashes(found.stable()),
             candidate: hashes(pointer.and_then(|one| one.candidate)),
+            stable_image: image(found.stable()),
+            candidate_image: image(pointer.and_then(|one| one.candidate)),
             admitted: admitted.map(|nodes| nodes.len()).sum(),
             nodes: found.nodes.len(),
             gone: gone.len(),
@@ -121,6 +130,7 @@ fn shortfalls(
             (None, Some(_)) => "it holds another config".into(),
         });
     }
+    all.extend(goal.image.shortfall(node));
     if node.is_applying || node.agent.pending.is_some() {
         all.push("a change is under way".into());
     }

@@ -1,7 +1,9 @@
 use std::collections::BTreeMap;
 
 use kbuild_agent::kubernetes::POOL_LABEL;
-use kbuild_agent::pull::{NodeStatus, Pointer, Release};
+use kbuild_agent::pull::{Image, NodeStatus, Pointer, Release};
+use kbuild_agent::slots::{ImageId, Manifest};
+use kbuild_store::Blob;
 
 use super::*;
 use crate::node::Layer;
@@ -33,6 +35,7 @@ fn survey(world: &World, names: &[&str]) -> Survey {
             host_config: goal.host_config(),
             secrets: Vec::new(),
             programs: Vec::new(),
+            image: None,
             inputs: None,
             origin: Origin::default(),
         },
@@ -157,4 +160,88 @@ fn a_pool_whose_nodes_are_all_silent_is_told_that_it_has_no_canary() {
             .contains("canary")
     };
     assert!(warns(&old.edited("110", "200")) && !warns(&old));
+}
+
+fn image(root: &str, kubernetes: &str) -> WantedImage {
+    WantedImage {
+        id: ImageId {
+            root_hash: root.into(),
+            boot: Some(Digest::of(b"")),
+        },
+        root_size: 1,
+        kubernetes: Some(kubernetes.into()),
+    }
+}
+
+/// For a pool whose nodes run its stable image `old`, of which `aged` has an agent from before slots.
+fn plan_image(offered: Option<Result<WantedImage, NoImage>>, root_of_a: &str) -> Plan {
+    let (world, now) = (world(), OffsetDateTime::now_utc());
+    let mut survey = survey(&world, &["a", "aged"]);
+    let (Some(Ok(found)), Nodes::Listed(nodes)) =
+        (survey.pools.get_mut("workers"), &mut survey.nodes)
+    else {
+        unreachable!()
+    };
+    let server = NodeState {
+        name: "cp-1".into(),
+        kubelet: "1.34".parse().ok(),
+        ..NodeState::default()
+    };
+    nodes.insert("cp-1".into(), server);
+    found.releases.values_mut().next().unwrap().release.image = Some(Image {
+        manifest: Manifest {
+            id: image("old", "").id,
+            root_size: 1,
+            uki: Blob::of(b""),
+        },
+        kubernetes: Some("1.33.1".into()),
+        catalog: Blob::of(b""),
+        packs: Vec::new(),
+    });
+    for (node, root) in found.nodes.values_mut().zip([root_of_a, "old"]) {
+        (node.agent.root_hash, node.agent.has_slots) = (Some(root.into()), node.name == "a");
+    }
+    let mut goals = goal(&world);
+    goals[0].image = ImageGoal::new(offered, found);
+    let mut plan = Plan::default();
+    (plan.add_pools(&goals, &survey, &Selection::default(), now)).unwrap();
+    plan.check_pools_skew(&world.cluster, &goals, &survey);
+    plan
+}
+
+#[test]
+fn a_new_image_drains_and_reboots_the_nodes_whose_agent_can_take_it() {
+    assert!(!plan_image(Some(Ok(image("old", "1.33.1"))), "old").has_changes());
+    let plan = plan_image(Some(Ok(image("new", "1.34.2"))), "old");
+    let hosts = Vec::from_iter(plan.hosts.iter().map(|it| (it.action, it.drains)));
+    assert_eq!(hosts, [(Action::Reboot, true), (Action::Write, false)]);
+    assert_eq!(plan.hosts[0].causes, ["image/node old → new"]);
+    assert_eq!(plan.pools[0].causes, ["give new nodes image/node new"]);
+    let warning = &plan.warnings[0];
+    assert!(warning.contains("for aged,") && warning.contains("lock --update agent"));
+}
+
+#[test]
+fn an_image_that_a_pool_cannot_have_is_refused_or_left_out() {
+    let early = plan_image(Some(Ok(image("new", "1.35.0"))), "old");
+    assert!(
+        early.pools[0]
+            .refusal
+            .as_ref()
+            .unwrap()
+            .contains("newer than the control plane")
+    );
+    let large = plan_image(Some(Err(NoImage::TooLarge("too large".into()))), "old");
+    assert_eq!(large.pools[0].refusal.as_deref(), Some("too large"));
+    let absent = plan_image(Some(Err(NoImage::Unavailable("no network".into()))), "old");
+    assert!(!absent.has_changes() && absent.warnings[0].contains("no network"));
+    // A run for configs alone must reboot nothing.
+    let midway = plan_image(None, "new");
+    assert!(
+        midway.hosts[0]
+            .refusal
+            .as_ref()
+            .unwrap()
+            .contains("finish that update")
+    );
 }

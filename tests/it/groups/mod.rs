@@ -24,9 +24,8 @@ fn web(keys: &str, size: usize) -> Cloud {
 fn keys_that_cannot_be_honoured_are_refused() {
     let validate = |keys: &str| project(&format!("{WEB}{keys}")).kbuild(&["validate"]);
     validate("max_surge = '25%'\nupdate = 'replace'\nstart_timeout = '5m'").ok();
-    validate("max_surge = 0").ok();
+    validate("max_surge = 0\nupdate = 'in-place'").ok();
     for (keys, words) in [
-        ("update = 'in-place'", "in place yet"),
         ("update = 'replase'", "replace"),
         ("max_surge = -1", "give 0 or more"),
         ("max_surge = '101%'", "give 0 or more"),
@@ -100,6 +99,16 @@ fn a_new_image_replaces_each_instance_beside_a_spare_and_a_new_config_none() {
         (&status["pools"][0]["nodes"], &status["pools"][0]["gone"]),
         (&json!(2), &json!(0))
     );
+}
+
+#[test]
+#[ignore = "needs tests/run"]
+fn a_pool_that_takes_images_in_place_is_not_replaced_for_one() {
+    let cloud = web("update = 'in-place'", 1);
+    cloud.new_template(GROUP, NEW, "");
+    assert!(cloud.to_replace().is_empty());
+    cloud.project.edit("'in-place'", "'replace'");
+    assert_eq!(cloud.to_replace().len(), 1);
 }
 
 #[test]

@@ -2,6 +2,8 @@
 
 mod claim;
 mod fixture;
+mod images;
+mod packs;
 mod rotation;
 
 use std::fs::{self, File};
