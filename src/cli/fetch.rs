@@ -110,11 +110,20 @@ pub(super) fn all(
         )?);
         blobs.push(lock::fetch_agent(graph, &project.dir, cluster, lock, arch)?);
     }
-    let mut files = BTreeMap::new();
+    let (mut files, mut lagging) = (BTreeMap::new(), Vec::new());
     for image in cluster.images.values() {
+        if image.kubernetes.is_some() {
+            let (seen, own) = (lock.seen_by(&image.name), [Product::Kubernetes]);
+            lagging.extend(lock::fetch_programs(
+                graph, &seen, &own, image.arch, offline,
+            )?);
+        }
         files.extend(lock::fetch_files(graph, image, lock, offline)?);
     }
-    blobs.extend(files.values());
+    lagging.sort_by_key(|blob| blob.digest);
+    lagging.dedup();
+    lagging.retain(|blob| !blobs.contains(blob));
+    blobs.extend(files.values().chain(&lagging));
     // Damage that came to light only offline could not be mended.
     for &blob in &blobs {
         graph.store().open_object(blob)?;
@@ -124,7 +133,8 @@ pub(super) fn all(
         programs: arches
             .iter()
             .map(|&arch| lock.programs(&Product::ALL, arch).len())
-            .sum(),
+            .sum::<usize>()
+            + lagging.len(),
         agents: arches.len(),
         files: files.len(),
         size: blobs.iter().map(|blob| blob.size).sum(),

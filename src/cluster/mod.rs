@@ -196,6 +196,9 @@ pub struct Image {
     /// Signing is a later step, so the image's own ID does not depend on this.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub secure_boot: Option<crate::secure_boot::Certificate>,
+    /// In place of the cluster's, for workers that lag.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub kubernetes: Option<KubernetesVersion>,
 }
 
 impl Image {

@@ -37,6 +37,11 @@ pub struct KubernetesVersion {
     pub patch: Option<u16>,
 }
 
+impl KubernetesVersion {
+    /// How many minor versions a kubelet may be behind the newest API server.
+    pub const MOST_LAG: u16 = 3;
+}
+
 impl FromStr for KubernetesVersion {
     type Err = Invalid;
 

@@ -62,7 +62,7 @@ pub fn request(image: &Image, lock: &Lock) -> Result<Request> {
     let recipes = recipe::of(image)?;
     let mut setup = setup(&recipes, lock.accounts.clone());
     setup.edits.splice(..0, choice::data_sources(&recipes));
-    let programs = lock.programs(Product::of(image), image.arch);
+    let programs = (lock.seen_by(&image.name)).programs(Product::of(image), image.arch);
     if image.has_kubernetes() || image.has_kubeadm() {
         setup.edits.push(pause_image());
     }

@@ -5,7 +5,7 @@ use std::fmt;
 
 use serde::Serialize;
 
-use super::Lock;
+use super::{Lock, LockedProduct};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 pub struct Change {
@@ -57,17 +57,22 @@ fn pins(lock: &Lock) -> BTreeMap<(String, String), (String, String)> {
             pins.insert(("agent".to_owned(), format!("{arch} for mirrors")), pin);
         }
     }
+    let program = |locked: &LockedProduct, arch| {
+        let files = locked.files.get(&arch).into_iter().flatten();
+        let hashes: String = files.map(|file| file.sha256.to_string()).collect();
+        (format!("{} ({})", locked.version, locked.source), hashes)
+    };
     for (product, locked) in &lock.programs {
-        for (arch, files) in &locked.files {
-            let version = format!("{} ({})", locked.version, locked.source);
-            let hashes = files.iter().map(|file| file.sha256.to_string()).collect();
-            pins.insert(
-                (product.name().to_owned(), arch.to_string()),
-                (version, hashes),
-            );
+        for &arch in locked.files.keys() {
+            let key = (product.name().to_owned(), arch.to_string());
+            pins.insert(key, program(locked, arch));
         }
     }
     for (image, locked) in &lock.images {
+        if let Some(own) = &locked.kubernetes {
+            let key = (format!("image/{image}"), "kubernetes".to_owned());
+            pins.insert(key, program(own, locked.request.arch));
+        }
         for package in &locked.packages {
             let pin = (package.version.clone(), package.sha256.to_string());
             pins.insert((format!("image/{image}"), package.name.clone()), pin);

@@ -14,8 +14,9 @@ use crate::committed::{Committed, Versioned};
 
 pub const NAME: &str = "kbuild.lock";
 /// Version 2 adds components, URL files and container images, 3 adds kubeadm, 4 an agent's
-/// SHA-256, and 5 etcd. A lock is written in the lowest version that can hold it.
-const VERSION: u32 = 5;
+/// SHA-256, 5 etcd, and 6 an image's own Kubernetes. A lock is written in the lowest version that
+/// can hold it.
+const VERSION: u32 = 6;
 const FILE: Committed = Committed {
     name: NAME,
     versions: 1..=VERSION,
@@ -57,8 +58,10 @@ fn render(lock: &Lock) -> Result<String> {
         image.request.components.is_empty() && image.files.is_empty() && image.containers.is_empty()
     };
     let stored = Stored {
-        version: if lock.programs.contains_key(&Product::Etcd) {
+        version: if lock.images.values().any(|image| image.kubernetes.is_some()) {
             VERSION
+        } else if lock.programs.contains_key(&Product::Etcd) {
+            5
         } else if lock.agents.values().any(|agent| agent.sha256.is_some()) {
             4
         } else if lock.programs.contains_key(&Product::Kubeadm) {

@@ -76,7 +76,8 @@ impl Lock {
     pub fn inputs_of(&self, image: &str, products: &[Product]) -> Result<Vec<Input>> {
         let packages = self.packages(image)?.iter().map(|p| p.checksum());
         let arch = self.images[image].request.arch;
-        let programs = self.program_checksums(products, arch);
+        let seen = self.seen_by(image);
+        let programs = seen.program_checksums(products, arch);
         let locked = self.image(image)?;
         let files = (locked.files.iter()).map(|(&sha256, &size)| Checksum { sha256, size });
         let parts = locked.containers.values().flat_map(|pin| pin.image.parts());

@@ -8,6 +8,7 @@ mod file;
 mod files;
 mod indexes;
 mod inputs;
+mod lagging;
 mod mirrors;
 mod model;
 mod programs;

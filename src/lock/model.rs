@@ -76,6 +76,8 @@ pub(super) struct LockedImage {
     pub files: super::files::Sizes,
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub containers: LockedContainers,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub kubernetes: Option<LockedProduct>,
     #[serde(default)]
     pub packages: Vec<LockedPackage>,
 }

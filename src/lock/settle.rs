@@ -21,8 +21,8 @@ use super::model::{LockedImage, Request};
 use super::programs::{Product, Wish};
 use super::resolve::{self, Renew};
 use super::{
-    ImageNeeds, Input, Lock, LockedPackage, Needs, Options, agent, changes, file, files, mirrors,
-    stock,
+    ImageNeeds, Input, Lock, LockedPackage, Needs, Options, agent, changes, file, files, lagging,
+    mirrors, stock,
 };
 use crate::cluster::Cluster;
 
@@ -162,8 +162,14 @@ impl<'a> Asked<'a> {
         let requests = needs.images.iter();
         let requests = requests.map(|(name, image)| Ok((name.as_str(), request(cluster, image)?)));
         let mut arches: BTreeMap<Product, BTreeSet<Arch>> = BTreeMap::new();
-        for image in needs.images.values() {
-            for &product in image.products {
+        for (name, image) in &needs.images {
+            let lags =
+                (cluster.images.get(name.as_str())).is_some_and(|it| it.kubernetes.is_some());
+            for &product in image
+                .products
+                .iter()
+                .filter(|it| !lags || **it != Product::Kubernetes)
+            {
                 arches.entry(product).or_default().insert(image.arch);
             }
         }
@@ -175,7 +181,11 @@ impl<'a> Asked<'a> {
         Ok(Self {
             cluster,
             requests: requests.collect::<Result<_>>()?,
-            programs: Wish { cluster, arches },
+            programs: Wish {
+                cluster,
+                own_version: None,
+                arches,
+            },
         })
     }
 
@@ -193,11 +203,18 @@ impl<'a> Asked<'a> {
                         && containers::are_pinned(image, &old.containers).unwrap_or(false)
                 })
             };
+            let has_version = |old: &LockedImage| {
+                let image = self.cluster.images.get(*name);
+                image.is_some_and(|image| lagging::is_pinned(self.cluster, image, old))
+            };
             let reason = match lock.images.get(*name) {
                 None => "is not in it",
                 Some(old) if old.request != *request => "asks for other packages or repositories",
                 Some(old) if resolve::within(old, request).is_none() => "lacks packages in it",
                 Some(old) if !has_additions(old) => "asks for other URL files or container images",
+                Some(old) if !has_version(old) => {
+                    "asks for another version or source of kubernetes"
+                }
                 Some(_) => continue,
             };
             return Some(format!("image {name} {reason}"));
@@ -251,6 +268,7 @@ impl Job<'_> {
                 request: request.clone(),
                 files: files::pin(&downloader, image, [&old, &new])?,
                 containers: containers.pin(image, [&old, &new], update)?,
+                kubernetes: lagging::pin(self.graph, self.cluster, image, &old, self.options)?,
                 packages,
             };
             new.images.insert((*name).to_owned(), locked);

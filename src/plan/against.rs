@@ -280,7 +280,10 @@ fn images(old: Option<Version>, new: Version, selection: &Selection) -> Result<V
             }
             let is_agent = |pin: &lock::Change| pin.input == "agent" && pin.name == to.arch.name();
             let is_program = |pin: &lock::Change| {
+                let is_own =
+                    to.kubernetes.is_some() && pin.input == lock::Product::Kubernetes.name();
                 (lock::Product::of(to).iter()).any(|it| it.name() == pin.input)
+                    && !is_own
                     && pin.name == to.arch.name()
             };
             for pin in pins

@@ -4,8 +4,7 @@ use std::collections::BTreeMap;
 
 use crate::cluster::KubernetesVersion;
 
-/// How many minor versions a kubelet may be behind the newest API server.
-const MOST_LAG: u16 = 3;
+const MOST_LAG: u16 = KubernetesVersion::MOST_LAG;
 
 /// A host, whose programs all have one version. Versions have no patch number here.
 pub struct Member<'a> {

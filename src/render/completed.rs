@@ -262,7 +262,7 @@ fn site(site: &Site) -> Value {
 }
 
 fn image(image: &Image) -> Value {
-    json!({
+    let mut all = json!({
         "base": image.base,
         "arch": image.arch.name(),
         "recipes": image.recipes,
@@ -283,7 +283,11 @@ fn image(image: &Image) -> Value {
         "slot_size": image.slot_size.to_string(),
         "disk_size": text(image.disk_size),
         "secure_boot": image.secure_boot.as_ref().map(|it| json!({ "certificate": hash(it.der()) })),
-    })
+    });
+    if let Some(version) = image.kubernetes {
+        all["kubernetes"] = json!(version.to_string());
+    }
+    all
 }
 
 fn pool(pool: &Pool) -> Value {

@@ -8,9 +8,11 @@ use kbuild_images::disk::Layout;
 use super::providers::Providers;
 use super::reader::{At, Table};
 use super::recipes::Library;
-use super::settings::without_repeats;
+use super::settings::{KubernetesKeys, without_repeats};
 use super::{Files, config};
-use crate::cluster::{Arch, Image, Invalid, Name, Package, Repository, Size, Suite};
+use crate::cluster::{
+    Arch, Image, Invalid, KubernetesVersion, Name, Package, Repository, Size, Suite,
+};
 use crate::recipe::{Additions, KUBEADM, KUBERNETES};
 use crate::secure_boot::Certificate;
 
@@ -107,13 +109,14 @@ fn components(table: &mut Table, suite: Option<&Suite>) -> Vec<String> {
 pub fn images<'d>(
     spec: &mut Table<'d>,
     repositories: &Named<Repository>,
-    has_kubernetes: bool,
+    cluster: &KubernetesKeys,
     library: &Library,
     providers: &mut Providers,
 ) -> Named<'d, Image> {
     Named::read(spec, "images", |table, name| {
         let base = table.or_default("base");
-        let recipes = recipes(table, has_kubernetes, library);
+        let recipes = recipes(table, cluster.has_version, library);
+        let kubernetes = own_version(table, recipes.as_deref(), cluster.version);
         let packages = packages(table.or_default("packages"));
         let repositories = chosen_repositories(table.optional("repositories"), repositories);
         let arch = table.or("arch", Arch::Amd64);
@@ -138,8 +141,40 @@ pub fn images<'d>(
             slot_size,
             disk_size,
             secure_boot,
+            kubernetes,
         })
     })
+}
+
+fn own_version(
+    table: &mut Table,
+    recipes: Option<&[String]>,
+    cluster: Option<KubernetesVersion>,
+) -> Option<KubernetesVersion> {
+    let At { value, place } = table.optional::<At<KubernetesVersion>>("kubernetes")?;
+    if !recipes?.iter().any(|recipe| recipe == KUBERNETES) {
+        let cause = "only an image with the `kubernetes` recipe can have a version of its own";
+        place.refuse(cause, "remove it");
+        return None;
+    }
+    let (cluster, most) = (cluster?, KubernetesVersion::MOST_LAG);
+    let series = |it: KubernetesVersion| (it.major, it.minor);
+    let cause = if series(value) > series(cluster) {
+        format!("a kubelet {value} would be newer than the control plane's {cluster}")
+    } else if value.major != cluster.major || cluster.minor - value.minor > most {
+        format!(
+            "a kubelet {value} would be more than {most} minor versions behind the control plane's {cluster}"
+        )
+    } else {
+        return Some(value);
+    };
+    let (major, newest) = series(cluster);
+    let oldest = newest.saturating_sub(most);
+    place.refuse(
+        cause,
+        format!("give a version from {major}.{oldest} to {major}.{newest}"),
+    );
+    None
 }
 
 /// `None` if one was refused, since it may be the one that a pool needs.

@@ -95,13 +95,7 @@ fn cluster(
     let terraform = spec.table("terraform", terraform::read);
     let repositories = images::repositories(spec, files);
     let mut providers = spec.table("providers", Providers::read);
-    let images = images::images(
-        spec,
-        &repositories,
-        keys.has_version,
-        library,
-        &mut providers,
-    );
+    let images = images::images(spec, &repositories, &keys, library, &mut providers);
     let shared = (environment.as_ref()).map(|_| environment::layer(spec, library));
     let mut layers = Layers::read(shared, layer, spec, library);
     let mut machines = spec.table("machines", MachinesKeys::read);

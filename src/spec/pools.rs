@@ -233,6 +233,14 @@ fn image<'a>(
         name.place
             .refuse_for_want_of(&format!("images.{found}.recipes"), invalid);
     }
+    let is_server = |role: &Role| matches!(role, Role::ControlPlane | Role::Etcd);
+    let server = needed.map(|(role, _)| role).filter(is_server);
+    if let Some(role) = server.filter(|_| image.kubernetes.is_some()) {
+        name.place.refuse(
+            format!("the role {role} runs `cluster.kubernetes`, but the image {found} has a version of its own"),
+            "give the pools that lag an image of their own",
+        );
+    }
     Some(image)
 }
 

@@ -25,7 +25,7 @@ pub struct KubernetesKeys<'d> {
     pub has_version: bool,
     pub has_endpoint: bool,
     pub endpoint: Option<At<'d, Endpoint>>,
-    version: Option<KubernetesVersion>,
+    pub version: Option<KubernetesVersion>,
     domain: Option<DnsName>,
     extra_names: Vec<Address>,
 }

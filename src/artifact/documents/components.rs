@@ -84,7 +84,8 @@ pub fn of(subject: &Subject) -> Result<Vec<Component>> {
         });
     }
     let products = crate::lock::Product::of(image);
-    all.extend(lock.programs(products, image.arch).iter().map(programs));
+    let seen = lock.seen_by(&image.name);
+    all.extend(seen.programs(products, image.arch).iter().map(programs));
     all.extend(downloads(&crate::image::url_files(image)?));
     all.extend(lock.containers(&image.name)?.iter().map(container));
     // The lock knows the agent by its hash alone.

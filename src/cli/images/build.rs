@@ -149,11 +149,12 @@ impl Builder<'_> {
             supply.inputs(&lock.inputs_of(&image.name, products)?)?;
             lock::fetch_agent(graph, dir, cluster, lock, image.arch)?;
             let packages: Vec<_> = lock.packages(&image.name)?.iter().collect();
+            let seen = lock.seen_by(&image.name);
             let (debs, programs) = rayon::join(
                 || lock::fetch_packages(graph, cluster, &packages, offline),
                 || match request.programs[..] {
                     [] => Ok(Vec::new()),
-                    _ => lock::fetch_programs(graph, lock, products, image.arch, offline),
+                    _ => lock::fetch_programs(graph, &seen, products, image.arch, offline),
                 },
             );
             let names = packages.iter().map(|package| package.name.as_str());

@@ -14,6 +14,8 @@ use crate::cluster::{Cluster, KubernetesSource as Source, KubernetesVersion};
 /// What the spec asks of the products.
 pub struct Wish<'a> {
     pub cluster: &'a Cluster,
+    /// An image's, in place of `cluster.kubernetes`.
+    pub own_version: Option<KubernetesVersion>,
     /// Of the images that hold each.
     pub arches: BTreeMap<Product, BTreeSet<Arch>>,
 }
@@ -89,8 +91,12 @@ impl Wish<'_> {
         Ok(chosen)
     }
 
-    fn allows(&self, product: Product, version: &str) -> bool {
-        let asked = self.cluster.kubernetes.as_ref().map(|k| k.version);
+    fn asked(&self) -> Option<KubernetesVersion> {
+        (self.own_version).or(self.cluster.kubernetes.as_ref().map(|k| k.version))
+    }
+
+    pub fn allows(&self, product: Product, version: &str) -> bool {
+        let asked = self.asked();
         match product {
             Product::Coredns | Product::Etcd => true,
             Product::Crictl => asked.is_some_and(|it| is_release_of(series_of(it), version)),
@@ -116,10 +122,9 @@ impl Wish<'_> {
         renews: bool,
     ) -> Result<LockedProduct> {
         let name = product.name();
-        let asked = self.cluster.kubernetes.as_ref();
-        let asked = asked
-            .context("the spec has no `cluster.kubernetes`")?
-            .version;
+        let asked = self
+            .asked()
+            .context("the spec has no `cluster.kubernetes`")?;
         let staying = old.filter(|_| !renews);
         let mut order = self.cluster.sources.kubernetes.clone();
         // conda-forge has no crictl, and an etcd that is no longer kept up.
@@ -159,6 +164,9 @@ impl Wish<'_> {
                 "to add it, have \"release\" in `sources.kubernetes` and run `kbuild lock --update {name}`"
             ),
             None if is_release_only => "it comes from \"release\" in `sources.kubernetes`".into(),
+            None if self.own_version.is_some() => {
+                format!("check the image's `kubernetes` ({asked}) and `sources.kubernetes`")
+            }
             None => format!("check `cluster.kubernetes` ({asked}) and `sources.kubernetes`"),
         };
         causes.push(remedy);

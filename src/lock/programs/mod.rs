@@ -1,6 +1,7 @@
 //! Kubernetes, CoreDNS, crictl and etcd: inputs that come from their release sites or from conda-forge.
 //!
-//! A product has one source and one version, whatever the images and their architectures.
+//! A product has one source and one version, whatever the images and their architectures. Only
+//! an image that lags has a Kubernetes of its own.
 
 mod choose;
 mod conda;
@@ -160,7 +161,8 @@ impl Lock {
     /// Of the Kubernetes in `image`, with its patch number.
     pub fn kubernetes_version(&self, image: &Image) -> Option<&str> {
         let product = Product::of(image).iter().find(|it| it.is_kubernetes())?;
-        Some(&self.programs.get(product)?.version)
+        let own = self.own_kubernetes(&image.name);
+        Some(&own.or(self.programs.get(product))?.version)
     }
 
     pub(super) fn program_checksums(
