@@ -232,46 +232,50 @@ fn only_workers_lag_and_only_as_far_as_kubernetes_allows() {
     }
 }
 
-#[test]
-#[ignore = "needs tests/run"]
-fn an_image_that_lags_stays_as_it_was_while_the_cluster_moves_on() {
-    let project = EXAMPLE.warm_checkout();
-    let lock = |args: &[&str]| with_site(&project, &[&["lock"], args].concat());
-    let stored = || project.read("kbuild.lock").parse::<toml::Table>().unwrap();
-    let before = stored();
-    // The example's image lags, and its pools get another.
-    let other = "[images.next]\nrecipes = ['kubernetes']\n[images.node]\nkubernetes = '1.34'";
-    project.edit("\"1.34\"", "\"1.35\"");
-    project.edit("[images.node]", other);
-    let spec = project.read("kbuild.toml");
-    project.write(
-        "kbuild.toml",
-        spec.replace("image = \"node\"", "image = 'next'"),
-    );
-    publish(&project, "1.35.0");
-    lock(&["--locked"]).exits(1);
-    lock(&[]).ok();
-    lock(&["--locked"]).ok();
-    let own = || stored()["images"]["node"]["kubernetes"].clone();
-    assert_eq!(own(), before["programs"]["kubernetes"]);
-    assert!(pins(&project).starts_with("release 1.35.0"));
-    assert_eq!(stored()["version"].as_integer(), Some(6));
-    let built = with_site(&project, &["images", "node", "--ids-only", "--json"]).ok();
-    assert_eq!(built.json()["images"][0]["id"], EXAMPLE.id());
+mod full {
+    use super::*;
 
-    publish(&project, "1.33.5");
-    project.edit("'1.34'", "'1.33'");
-    (lock(&["--locked"]).exits(1)).says(&["image node asks for another version"]);
-    assert!(lock(&[]).ok().text().contains("-> 1.33.5 (release)"));
-    publish(&project, "1.33.6");
-    lock(&["--update", "kubernetes"]).ok();
-    assert_eq!(own()["version"].as_str(), Some("1.33.6"));
-    forget(&project, "v1.33.6/bin/linux/amd64/kubelet");
-    project.kbuild(&["fetch", "--offline"]).exits(1);
-    with_site(&project, &["fetch"]).ok();
-    project.kbuild(&["fetch", "--offline"]).ok();
+    #[test]
+    #[ignore = "needs tests/run"]
+    fn an_image_that_lags_stays_as_it_was_while_the_cluster_moves_on() {
+        let project = EXAMPLE.warm_checkout();
+        let lock = |args: &[&str]| with_site(&project, &[&["lock"], args].concat());
+        let stored = || project.read("kbuild.lock").parse::<toml::Table>().unwrap();
+        let before = stored();
+        // The example's image lags, and its pools get another.
+        let other = "[images.next]\nrecipes = ['kubernetes']\n[images.node]\nkubernetes = '1.34'";
+        project.edit("\"1.34\"", "\"1.35\"");
+        project.edit("[images.node]", other);
+        let spec = project.read("kbuild.toml");
+        project.write(
+            "kbuild.toml",
+            spec.replace("image = \"node\"", "image = 'next'"),
+        );
+        publish(&project, "1.35.0");
+        lock(&["--locked"]).exits(1);
+        lock(&[]).ok();
+        lock(&["--locked"]).ok();
+        let own = || stored()["images"]["node"]["kubernetes"].clone();
+        assert_eq!(own(), before["programs"]["kubernetes"]);
+        assert!(pins(&project).starts_with("release 1.35.0"));
+        assert_eq!(stored()["version"].as_integer(), Some(6));
+        let built = with_site(&project, &["images", "node", "--ids-only", "--json"]).ok();
+        assert_eq!(built.json()["images"][0]["id"], EXAMPLE.id());
 
-    project.edit("kubernetes = '1.33'", "");
-    lock(&[]).ok();
-    assert_eq!(stored()["version"], before["version"]);
+        publish(&project, "1.33.5");
+        project.edit("'1.34'", "'1.33'");
+        (lock(&["--locked"]).exits(1)).says(&["image node asks for another version"]);
+        assert!(lock(&[]).ok().text().contains("-> 1.33.5 (release)"));
+        publish(&project, "1.33.6");
+        lock(&["--update", "kubernetes"]).ok();
+        assert_eq!(own()["version"].as_str(), Some("1.33.6"));
+        forget(&project, "v1.33.6/bin/linux/amd64/kubelet");
+        project.kbuild(&["fetch", "--offline"]).exits(1);
+        with_site(&project, &["fetch"]).ok();
+        project.kbuild(&["fetch", "--offline"]).ok();
+
+        project.edit("kubernetes = '1.33'", "");
+        lock(&[]).ok();
+        assert_eq!(stored()["version"], before["version"]);
+    }
 }

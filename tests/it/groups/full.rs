@@ -427,3 +427,13 @@ fn what_terraform_made_is_out_of_date_once_it_has_a_new_image() {
         vec![json!([format!("image {first} → {second}")]); 2]
     );
 }
+
+#[test]
+#[ignore = "needs tests/run"]
+fn a_pool_that_takes_images_in_place_is_not_replaced_for_one() {
+    let cloud = web("update = 'in-place'", 1);
+    cloud.new_template(GROUP, NEW, "");
+    assert!(cloud.to_replace().is_empty());
+    cloud.project.edit("'in-place'", "'replace'");
+    assert_eq!(cloud.to_replace().len(), 1);
+}

@@ -103,16 +103,6 @@ fn a_new_image_replaces_each_instance_beside_a_spare_and_a_new_config_none() {
 
 #[test]
 #[ignore = "needs tests/run"]
-fn a_pool_that_takes_images_in_place_is_not_replaced_for_one() {
-    let cloud = web("update = 'in-place'", 1);
-    cloud.new_template(GROUP, NEW, "");
-    assert!(cloud.to_replace().is_empty());
-    cloud.project.edit("'in-place'", "'replace'");
-    assert_eq!(cloud.to_replace().len(), 1);
-}
-
-#[test]
-#[ignore = "needs tests/run"]
 fn what_kops_left_under_the_same_name_is_never_ended() {
     let mut cloud = web("", 1);
     let started = cloud.ec2(&format!("RunInstances&ImageId={OLD}&MinCount=1&MaxCount=1"));
