@@ -49,6 +49,24 @@ mod full {
 
     #[test]
     #[ignore = "needs tests/run --full"]
+    fn nor_is_it_by_a_node_that_pulls() {
+        let pool = POOL.replace(
+            "hosts.one = \"192.0.2.10\"",
+            "count = 1\nupdate = 'in-place'",
+        );
+        let rest = "[network]\nnodes = '192.0.2.0/24'\n[pull]\nurl = 's3://example-fleet'";
+        let trial = with_example_image("", &(pool + rest));
+        trial.up(&[]).ok();
+        shell(&trial, "kbuild wait --timeout 3m").ok();
+        add_to_image(&trial, "/etc/broken");
+        let said = ["was not kept", "work.service"];
+        shell(&trial, "kbuild reapply").exits(1).says(&said);
+        let is_old = "test ! -e /etc/broken && test ! -e /run/kbuild-image-on-trial";
+        trial.wait_for("nodes-1", &format!("{is_old} && systemctl is-active work"));
+    }
+
+    #[test]
+    #[ignore = "needs tests/run --full"]
     fn a_stale_checkout_undoes_no_image_and_a_killed_rollback_goes_on() {
         let trial = up();
         let git = |line: &str| {
