@@ -10,6 +10,7 @@ use anyhow::{Context, Result, bail, ensure};
 
 use crate::cluster::{Cluster, Invalid};
 use crate::lock::{self, Lock};
+use crate::metal::record::{self, Record};
 use crate::secrets::{self, Secrets};
 use crate::spec::{self, Files, Listed, Severity, Visit};
 
@@ -234,6 +235,12 @@ impl Tree {
 }
 
 impl Files for Tree {
+    fn record(&self) -> Result<Record, Invalid> {
+        let bytes = self.file(Path::new(record::NAME));
+        let record = bytes.and_then(|it| it.map(|it| Record::parse(&it)).transpose());
+        (record.map(Option::unwrap_or_default)).map_err(spec::unreadable_record)
+    }
+
     fn is_here(&self, path: &Path) -> bool {
         spec::tidied(&self.prefix.join(path)) == self.prefix
     }

@@ -22,6 +22,7 @@ pub mod issuer;
 pub mod kubernetes;
 pub mod lock;
 pub mod machines;
+pub mod metal;
 pub mod node;
 pub mod pki;
 pub mod plan;

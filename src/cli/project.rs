@@ -37,9 +37,19 @@ impl Project {
 
     /// Also returns the warnings that it printed.
     pub fn load_with_warnings(context: &Context) -> Result<(Self, Vec<Diagnostic>)> {
+        Self::load_as(context, surrounding_trial()?.as_deref())
+    }
+
+    /// As the trial kept in `trial`, an absolute path, sees it, and not the real cluster.
+    pub fn load_in(context: &Context, trial: &Path) -> Result<Self> {
+        Ok(Self::load_as(context, Some(trial))?.0)
+    }
+
+    fn load_as(context: &Context, trial: Option<&Path>) -> Result<(Self, Vec<Diagnostic>)> {
         let spec_path = named_path(context).map_or_else(nearest, Ok)?;
         let bytes = read(&spec_path)?;
-        let folder = Folder::new(folder_of(&spec_path))?;
+        let mut folder = Folder::new(folder_of(&spec_path))?;
+        trial.inspect(|it| folder.enter_trial(it));
         let checked = spec::parse(&spec_path.to_string_lossy(), &bytes, &folder);
         print(&checked.diagnostics);
         let Some(mut cluster) = checked.value else {
@@ -72,19 +82,13 @@ impl Project {
             spec_path,
             cluster,
         };
-        if let Some(trial) = std::env::var_os(Places::TRIAL_VARIABLE).filter(|v| !v.is_empty()) {
-            if !Path::new(&trial).is_dir() {
-                let (name, trial) = (Places::TRIAL_VARIABLE, trial.display());
-                let message = format!("{name} names {trial}, where there is no trial; unset it");
-                return Err(Exit::WrongCall(message).into());
-            }
-            project.enter_trial(&std::path::absolute(trial)?)?;
+        if let Some(trial) = trial {
+            project.enter_trial(trial)?;
         }
         Ok((project, checked.diagnostics))
     }
 
-    /// From now on this is the trial kept in `trial`, an absolute path, and not the real cluster.
-    pub fn enter_trial(&mut self, trial: &Path) -> Result<()> {
+    fn enter_trial(&mut self, trial: &Path) -> Result<()> {
         self.places.enter_trial(trial, &mut self.cluster);
         (self.cluster.pull.as_mut()).map_or(Ok(()), |pull| crate::trial::divert(pull, trial))
     }
@@ -93,6 +97,20 @@ impl Project {
     pub fn access(&self) -> Access<'_> {
         self.places.access(&self.cluster)
     }
+}
+
+/// The folder of the trial whose `try run` this is inside.
+fn surrounding_trial() -> Result<Option<PathBuf>> {
+    let name = Places::TRIAL_VARIABLE;
+    let Some(trial) = std::env::var_os(name).filter(|it| !it.is_empty()) else {
+        return Ok(None);
+    };
+    if !Path::new(&trial).is_dir() {
+        let trial = trial.display();
+        let message = format!("{name} names {trial}, where there is no trial; unset it");
+        return Err(Exit::WrongCall(message).into());
+    }
+    Ok(Some(std::path::absolute(trial)?))
 }
 
 /// The spec that `-f` names, itself or by its folder.

@@ -54,6 +54,7 @@ fn find_pulling(context: &Context, project: &Project, typed: &str) -> Option<Hos
             name,
             address: Address::Ip(*status.addresses.first()?),
             port: cluster.ssh.port,
+            metal: Default::default(),
             config: None,
             layer: None,
         })

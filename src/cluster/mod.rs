@@ -10,6 +10,7 @@ mod environment;
 mod flags;
 mod keys;
 mod machines;
+mod metal;
 mod names;
 mod network;
 mod node;
@@ -36,6 +37,7 @@ pub use environment::{BucketUrl, Environment, Hub, Sibling, Terraform};
 pub use flags::{Component, FlagValue, Flags};
 pub use keys::{CacheKey, Recipient, SshKey, holds_private_key};
 pub use machines::{Controller, Machines, Managed};
+pub use metal::{BmcUrl, BondMode, DiskChoice, Idle, Mac, Metal};
 pub use names::{File, Mode, NodePath, Origin, Owner, SecretName, Sysctl, UnitName, UrlFile, Word};
 pub use network::{Address, Bastion, Cidr, DnsName, Endpoint};
 pub use node::{Effect, KubernetesVersion, Label, LabelValue, Role, Taint};
@@ -87,6 +89,14 @@ impl Cluster {
     pub fn hosts(&self) -> impl Iterator<Item = (&Pool, &Host)> {
         let pools = self.pools.values();
         pools.flat_map(|pool| pool.hosts.values().map(move |host| (pool, host)))
+    }
+
+    /// Every listed machine, and why it does not count, if it does not.
+    pub fn listed(&self) -> impl Iterator<Item = (&Pool, &Host, Option<Idle>)> {
+        self.pools.values().flat_map(|pool| {
+            let hosts = pool.hosts.values().map(move |host| (pool, host, None));
+            hosts.chain((pool.idle.values()).map(move |(why, host)| (pool, host, Some(*why))))
+        })
     }
 
     pub fn pulling_pools(&self) -> impl Iterator<Item = (&Pool, &Pulling)> {
@@ -214,6 +224,9 @@ pub struct Pool {
     /// A key of [`Cluster::images`]; absent where the hosts run a system of their own.
     pub image: Option<Name>,
     pub hosts: BTreeMap<Name, Host>,
+    /// Listed machines that do not count. They have no config.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub idle: BTreeMap<Name, (Idle, Host)>,
     /// There for a pool whose machines are not listed. It has no `hosts`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub pulling: Option<Pulling>,
@@ -285,6 +298,8 @@ pub struct Host {
     pub address: Address,
     /// Its ssh port: its own, or else [`Ssh::port`].
     pub port: Option<u16>,
+    #[serde(skip_serializing_if = "Metal::is_empty")]
+    pub metal: Metal,
     /// The whole of its config, where that is not the pool's.
     pub config: Option<Box<Config>>,
     #[serde(skip)]

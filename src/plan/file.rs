@@ -232,6 +232,7 @@ fn settings(cluster: &Cluster, goals: &[Goal], plan: &Plan) -> Result<BTreeMap<S
 pub(super) fn bare(pool: &Pool) -> Pool {
     Pool {
         hosts: BTreeMap::new(),
+        idle: BTreeMap::new(),
         config: Config::default(),
         puppet: None,
         ..pool.clone()

@@ -16,6 +16,8 @@ pub struct Places {
     pub key_file: Option<PathBuf>,
     pub secrets: PathBuf,
     pub known_hosts: PathBuf,
+    /// The folder that holds the record of listed machines.
+    pub record_dir: PathBuf,
     /// Present exactly in a trial, where it is the only ssh key that is offered.
     pub trial_identity: Option<PathBuf>,
     /// Whether the API of the spec's `[cloud]` may be called: never in a trial, or with `--offline`.
@@ -34,6 +36,7 @@ impl Places {
             key_file,
             secrets: dir.join(secrets::FOLDER),
             known_hosts: dir.join(KNOWN_HOSTS),
+            record_dir: dir.to_owned(),
             trial_identity: None,
             reaches_cloud: false,
         }

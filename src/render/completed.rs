@@ -13,8 +13,8 @@ use serde_json::{Value, json};
 
 use crate::cloud::{Cloud, Ipv6Range, Seat};
 use crate::cluster::{
-    Cluster, Config, Content, Entry, FlagValue, Flags, Image, MaxUnavailable, Pool, Probe, Site,
-    UnitChoice,
+    Cluster, Config, Content, Entry, FlagValue, Flags, Host, Image, MaxUnavailable, Pool, Probe,
+    Site, UnitChoice,
 };
 use crate::import::credentials;
 use crate::kubernetes::Options;
@@ -290,6 +290,33 @@ fn image(image: &Image) -> Value {
     all
 }
 
+fn host(host: &Host) -> Value {
+    let mut all = json!({
+        "address": host.address.to_string(),
+        "port": host.port,
+        "config": host.config.as_deref().map(config),
+    });
+    let metal = &host.metal;
+    if !metal.is_empty() {
+        all["mac"] = json!(metal.macs);
+        all["disk"] = json!(metal.disk);
+        all["bmc"] = json!(metal.bmc);
+        all["spare"] = json!(metal.spare);
+        all["metal"] = json!({
+            "subnet": text(metal.subnet),
+            "gateway": metal.gateway,
+            "name_servers": metal.name_servers,
+            "search": metal.search,
+            "vlan": metal.vlan,
+            "mtu": metal.mtu,
+            "bond": metal.bond,
+            "bmc_credentials": metal.bmc_credentials,
+            "bmc_certificates": metal.bmc_certificates.as_deref().map(hash),
+        });
+    }
+    all
+}
+
 fn pool(pool: &Pool) -> Value {
     let (pulling, managed) = (pool.pulling.as_ref(), pool.managed.as_ref());
     let count = pool.count();
@@ -300,11 +327,7 @@ fn pool(pool: &Pool) -> Value {
     let mut all = json!({
         "role": pool.role,
         "image": pool.image,
-        "hosts": table(&pool.hosts, |it| json!({
-            "address": it.address.to_string(),
-            "port": it.port,
-            "config": it.config.as_deref().map(config),
-        })),
+        "hosts": table(&pool.hosts, host),
         "count": count.map(|it| json!({ "min": it.min, "max": it.max })),
         "names": pulling.map(|it| &it.names),
         "addresses": pulling.map(|it| texts(&it.addresses)),

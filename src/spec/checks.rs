@@ -4,11 +4,12 @@
 use std::collections::HashMap;
 use std::net::IpAddr;
 
+use super::hosts::{HostKeys, Spot};
 use super::images::needs_version;
-use super::pools::{HostKeys, PoolKeys};
-use super::reader::{At, Place};
+use super::pools::PoolKeys;
+use super::reader::{At, Findings};
 use super::settings::{KubernetesKeys, Ranges};
-use crate::cluster::{Cidr, Endpoint, Host, Invalid, Role};
+use crate::cluster::{Cidr, Endpoint, Invalid, Role};
 
 const API_PORT: u16 = 6443;
 const SSH_PORT: u16 = 22;
@@ -44,52 +45,64 @@ fn has_server_group(pools: &[PoolKeys]) -> bool {
 }
 
 /// Each host is listed once, at an address that suits its role.
-pub fn hosts(pools: &[PoolKeys], ranges: &Ranges) {
+pub fn hosts(pools: &[PoolKeys], ranges: &Ranges, findings: &Findings) {
     for pool in pools {
         if let Some(pulling) = pool.pulling.as_ref().filter(|_| !pool.is_foreign) {
             pulling.check(pool.role.as_ref().map(|role| role.value), ranges);
         }
     }
     let (mut names, mut addresses) = (HashMap::new(), HashMap::new());
+    let (mut macs, mut bmcs) = (HashMap::new(), HashMap::new());
     for (pool, keys) in pools
         .iter()
         .flat_map(|pool| pool.hosts.iter().map(move |keys| (pool, keys)))
     {
-        let Some(At {
-            value:
-                Host {
-                    name,
-                    address,
-                    port,
-                    ..
-                },
-            place,
-        }) = &keys.host
-        else {
-            continue;
-        };
-        if let Some(first) = names.insert(name, &keys.name_place) {
+        let Some(host) = &keys.host else { continue };
+        let (name, address) = (&host.name, &host.address);
+        if let Some(first) = names.insert(name, &keys.name) {
             let cause = format!("the host {name} is listed twice, also as {first}");
-            keys.name_place
-                .refuse(cause, "give each host one pool, and a name of its own");
+            let remedy = "give each host one pool, and a name of its own";
+            keys.name.refuse(findings, cause, remedy);
         }
-        if let Some(first) = addresses.insert((address, port.unwrap_or(SSH_PORT)), place) {
+        let refuse = |cause, remedy: &str| keys.address.refuse(findings, cause, remedy);
+        let port = host.port.unwrap_or(SSH_PORT);
+        // A machine that kbuild installs takes its address whole.
+        let is_whole = !host.metal.macs.is_empty();
+        let (whole, by_port) = addresses.entry(address).or_insert((None, HashMap::new()));
+        let sharing = by_port.values().next().copied().filter(|_| is_whole);
+        if let Some(first) = whole.or(sharing) {
             let cause = format!("{address} is listed twice, also for {first}");
-            place.refuse(cause, "give each host its own address, or its own ssh port");
+            refuse(cause, "give each machine its own address");
+        } else if let Some(first) = by_port.insert(port, &keys.address) {
+            let cause = format!("{address} is listed twice, also for {first}");
+            refuse(cause, "give each host its own address, or its own ssh port");
+        }
+        *whole = whole.or(is_whole.then_some(&keys.address));
+        for mac in &host.metal.macs {
+            if let Some(first) = macs.insert(mac, &keys.mac) {
+                let cause = format!("the MAC {mac} is listed twice, also for {first}");
+                keys.mac.refuse(findings, cause, "correct one of the two");
+            }
+        }
+        let bmc = host.metal.bmc.as_ref();
+        if let Some((bmc, first)) = bmc.zip(bmc.and_then(|it| bmcs.insert(it, &keys.bmc))) {
+            let cause = format!("the BMC {bmc} is listed twice, also for {first}");
+            let remedy = "correct one, or give each system's URL, up to /redfish/v1/Systems/ID";
+            keys.bmc.refuse(findings, cause, remedy);
         }
         match (address.ip(), &ranges.nodes) {
             (None, _) if pool.is(Role::is_kubernetes) => {
                 let cause =
                     format!("{address} is a DNS name, but a Kubernetes host needs an IP address");
-                place.refuse(cause, "give the address at which the other nodes reach it");
+                refuse(cause, "give the address at which the other nodes reach it");
             }
             // A bastion is reached from outside, and a loopback address is a forwarded port.
             (Some(ip), _) if ip.is_loopback() || pool.is(|role| role == Role::Bastion) => {}
             (Some(ip), Some(nodes)) if !nodes.value.contains(ip) => {
                 let cause = format!("{ip} is outside the node range {}", nodes.value);
-                place.refuse(
+                refuse(
                     cause,
-                    format!("correct the address, or widen {}", nodes.place),
+                    &format!("correct the address, or widen {}", nodes.place),
                 );
             }
             _ => {}
@@ -124,7 +137,7 @@ pub fn roles(pools: &[PoolKeys], keys: &KubernetesKeys) {
         let pools = pools.iter().filter(|it| it.is(|role| role == wanted.value));
         let machines = |pool: &PoolKeys| match pool.is_group {
             true => pool.most_machines(),
-            false => pool.hosts.len(),
+            false => pool.in_service(),
         };
         pools.map(machines).sum()
     };
@@ -156,7 +169,7 @@ pub fn endpoint(pools: &[PoolKeys], keys: &KubernetesKeys) -> Option<Endpoint> {
     }
     let control = hosts_of(pools, |role| role == Role::ControlPlane);
     if let [only] = control[..] {
-        let host = only.host.as_ref()?.value.address.clone();
+        let host = only.host.as_ref()?.address.clone();
         return Some(Endpoint {
             host,
             port: API_PORT,
@@ -179,7 +192,7 @@ pub fn endpoint(pools: &[PoolKeys], keys: &KubernetesKeys) -> Option<Endpoint> {
 }
 
 /// The ranges are apart from each other and from the hosts, and are large enough.
-pub fn ranges(pools: &[PoolKeys], keys: &KubernetesKeys, ranges: &Ranges) {
+pub fn ranges(pools: &[PoolKeys], keys: &KubernetesKeys, ranges: &Ranges, findings: &Findings) {
     // Without Kubernetes the default ranges are not in use, and must get in nobody's way.
     let is_used = |range: &&At<Cidr>| keys.has_version || !range.place.is_default();
     let (pods, services) = (
@@ -202,34 +215,30 @@ pub fn ranges(pools: &[PoolKeys], keys: &KubernetesKeys, ranges: &Ranges) {
                 .refuse(cause, "choose ranges that share no address");
         }
     }
-    let keep_out = |ip: IpAddr, place: &Place| {
+    let keep_out = |ip: IpAddr, spot: &Spot| {
         let is_told = nodes.is_some_and(|nodes| nodes.value.contains(ip));
         if let Some(range) = pods
             .into_iter()
             .chain(services)
             .find(|range| range.value.contains(ip) && !is_told)
         {
-            place.refuse(
+            spot.refuse(
+                findings,
                 format!("{ip} is inside {}", describe(range)),
                 "choose a range that holds no machine",
             );
         }
     };
-    for host in hosts_of(pools, Role::is_kubernetes)
-        .iter()
-        .filter_map(|keys| keys.host.as_ref())
-    {
-        host.value
-            .address
-            .ip()
-            .inspect(|ip| keep_out(*ip, &host.place));
+    for keys in hosts_of(pools, Role::is_kubernetes) {
+        let ip = keys.host.as_ref().and_then(|it| it.address.ip());
+        ip.inspect(|ip| keep_out(*ip, &keys.address));
     }
     if let Some(endpoint) = &keys.endpoint {
         endpoint
             .value
             .host
             .ip()
-            .inspect(|ip| keep_out(*ip, &endpoint.place));
+            .inspect(|ip| keep_out(*ip, &Spot::Key(endpoint.place.clone())));
     }
     if let Some(pods) = pods {
         let with_nodes = pools.iter().filter(|pool| pool.is(Role::is_node));

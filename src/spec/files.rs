@@ -10,6 +10,7 @@ use std::sync::Arc;
 
 use super::ENVIRONMENT_FILE_NAME;
 use crate::cluster::Invalid;
+use crate::metal::record::Record;
 
 const SIZE_LIMIT: u64 = 256 << 20;
 
@@ -25,6 +26,11 @@ pub trait Files {
     /// Whether `path` leads back to the spec's own folder.
     fn is_here(&self, path: &Path) -> bool {
         tidied(path).as_os_str().is_empty()
+    }
+
+    /// What has become of the spec's listed machines.
+    fn record(&self) -> Result<Record, Invalid> {
+        Ok(Record::default())
     }
 
     /// Visits all in the folder `path` but `.git`, in no set order. Links are followed.
@@ -99,6 +105,8 @@ pub struct Folder {
     dir: PathBuf,
     /// The top of the git work tree, or else the environment's folder, or else `dir`.
     top: PathBuf,
+    /// Holds the record of machines: `dir`, but in a trial.
+    record_dir: PathBuf,
     /// So that a file which many pools name is held once.
     seen: RefCell<HashMap<PathBuf, Arc<[u8]>>>,
 }
@@ -110,10 +118,15 @@ impl Folder {
         let top = holding(".git").or_else(|| holding(ENVIRONMENT_FILE_NAME));
         let top = top.unwrap_or(&dir).to_owned();
         Ok(Self {
+            record_dir: dir.clone(),
             dir,
             top,
             seen: RefCell::default(),
         })
+    }
+
+    pub fn enter_trial(&mut self, trial: &Path) {
+        self.record_dir = trial.to_owned();
     }
 
     pub fn dir(&self) -> &Path {
@@ -148,7 +161,20 @@ fn unreadable(path: &Path, what: &str, error: io::Error) -> Invalid {
     Invalid::new(format!("{path:?} cannot be read: {error}"), relative(what))
 }
 
+/// The message of a record that cannot be read ends in its remedy.
+pub fn unreadable_record(error: anyhow::Error) -> Invalid {
+    let text = format!("{error:#}");
+    let (cause, remedy) = text
+        .rsplit_once("; ")
+        .unwrap_or((&text, "make it readable"));
+    Invalid::new(cause, remedy)
+}
+
 impl Files for Folder {
+    fn record(&self) -> Result<Record, Invalid> {
+        Record::read(&self.record_dir).map_err(unreadable_record)
+    }
+
     fn is_here(&self, path: &Path) -> bool {
         (self.dir.join(path).canonicalize()).is_ok_and(|real| real == self.dir)
     }

@@ -11,10 +11,12 @@ mod cloud;
 mod config;
 mod environment;
 mod files;
+mod hosts;
 mod images;
 mod keyed;
 mod kubernetes;
 mod machines;
+mod metal;
 mod pools;
 mod providers;
 mod pull;
@@ -31,7 +33,7 @@ mod tests;
 mod user_data;
 mod values;
 
-pub use files::{Files, Folder, Listed, Visit, tidied};
+pub use files::{Files, Folder, Listed, Visit, tidied, unreadable_record};
 pub use reader::{Checked, Diagnostic, SIZE_LIMIT, Severity};
 pub use settings::{DEFAULT_PODS, DEFAULT_SERVICES};
 pub use starter::{Starter, StarterHost};
@@ -99,7 +101,11 @@ fn cluster(
     let shared = (environment.as_ref()).map(|_| environment::layer(spec, library));
     let mut layers = Layers::read(shared, layer, spec, library);
     let mut machines = spec.table("machines", MachinesKeys::read);
+    let metal = metal::MetalKeys::read(spec, files);
+    let nodes = ranges.nodes.as_ref().map(|nodes| nodes.value);
     let mut around = Around {
+        metal: &metal,
+        nodes,
         images: &images,
         ssh: &ssh,
         library,
@@ -111,13 +117,12 @@ fn cluster(
     };
     let pools = pools::pools(spec, &mut around);
 
-    checks::hosts(&pools, &ranges);
+    checks::hosts(&pools, &ranges, &library.findings);
     checks::roles(&pools, &keys);
-    checks::ranges(&pools, &keys, &ranges);
+    checks::ranges(&pools, &keys, &ranges, &library.findings);
     let endpoint = checks::endpoint(&pools, &keys);
     let pull = pull.finish(cache.url.as_ref(), &pools);
 
-    let nodes = ranges.nodes.as_ref().map(|nodes| nodes.value);
     let pools = pools.into_iter().filter_map(|pool| pool.finish(nodes));
     let pools = pools.map(|(pool, own)| {
         layers.pools.insert(pool.name.clone(), own);
@@ -144,6 +149,12 @@ fn cluster(
         images: images.finish(),
         pools: pools.collect(),
     };
+    let record = spec.place.check(files.record()).unwrap_or_default();
+    metal::set_aside(&mut cluster.pools, &record);
+    for (name, pool) in &cluster.pools {
+        let own = layers.pools.get_mut(name);
+        (own.into_iter()).for_each(|it| it.hosts.retain(|host, _| pool.hosts.contains_key(host)));
+    }
     cloud.add_to(&mut cluster, spec);
     layers.merge_into(&mut cluster, library);
     crate::image::tinkerbell::add_metadata_urls(&mut cluster);

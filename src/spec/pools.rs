@@ -4,15 +4,17 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::cloud::CloudKeys;
 use super::config::{Layer, PoolLayers};
+use super::hosts::{self, HostKeys};
 use super::images::Named;
 use super::machines::MachinesKeys;
+use super::metal::MetalKeys;
 use super::providers::{Providers, Runner, platform_of};
 use super::pull::PullingKeys;
-use super::reader::{At, Field, Place, Table};
+use super::reader::{At, Field, Table};
 use super::recipes::Library;
-use super::{bootstrap, replacing, user_data, values};
+use super::{bootstrap, replacing, user_data};
 use crate::cluster::{
-    Bootstrap, Cidr, Config, Controller, Host, IgnitionVersion, Image, Invalid, Label, LabelValue,
+    Bootstrap, Cidr, Config, Controller, IgnitionVersion, Image, Invalid, Label, LabelValue,
     Managed, MaxUnavailable, Name, OwnUserData, Placement, Pool, Replacing, Role, Span, Ssh, Taint,
 };
 use crate::puppet::Puppet;
@@ -43,13 +45,6 @@ pub struct PoolKeys<'d> {
     layer: Layer,
 }
 
-pub struct HostKeys<'d> {
-    pub name_place: Place<'d>,
-    /// Placed at its address; absent if it was refused.
-    pub host: Option<At<'d, Host>>,
-    layer: Option<Layer>,
-}
-
 impl PoolKeys<'_> {
     pub fn is(&self, test: impl FnOnce(Role) -> bool) -> bool {
         self.role.as_ref().is_some_and(|role| test(role.value))
@@ -59,7 +54,12 @@ impl PoolKeys<'_> {
     pub fn most_machines(&self) -> usize {
         let pulling = self.pulling.as_ref().filter(|_| !self.is_foreign);
         let count = pulling.and_then(|pulling| pulling.count);
-        count.map_or(self.hosts.len(), |count| count.max as usize)
+        count.map_or(self.in_service(), |count| count.max as usize)
+    }
+
+    /// How many of its listed hosts are no spares.
+    pub fn in_service(&self) -> usize {
+        self.hosts.iter().filter(|it| !it.is_spare()).count()
     }
 
     /// The pool, with its config still to be merged from the layers.
@@ -70,7 +70,7 @@ impl PoolKeys<'_> {
         };
         let mut hosts = BTreeMap::new();
         for keys in self.hosts {
-            if let Some(At { value: host, .. }) = keys.host {
+            if let Some(host) = keys.host {
                 (layers.hosts).extend(keys.layer.map(|layer| (host.name.clone(), layer)));
                 hosts.insert(host.name.clone(), host);
             }
@@ -80,6 +80,7 @@ impl PoolKeys<'_> {
             role: self.role?.value,
             image: self.image,
             hosts,
+            idle: BTreeMap::new(),
             pulling: (self.pulling)
                 .and_then(|keys| keys.finish(nodes.filter(|_| !self.is_group), self.is_in_place)),
             managed: self.managed,
@@ -103,6 +104,8 @@ impl PoolKeys<'_> {
 pub struct Around<'a, 'd> {
     pub images: &'a Named<'d, Image>,
     pub ssh: &'a Ssh,
+    pub metal: &'a MetalKeys,
+    pub nodes: Option<Cidr>,
     pub library: &'a Library<'a>,
     pub providers: &'a mut Providers<'d>,
     pub machines: &'a mut MachinesKeys,
@@ -159,7 +162,9 @@ fn pool<'d>(field: &Field<'d>, table: &mut Table<'d>, around: &mut Around) -> Po
     let managed = is_managed
         .then(|| around.machines.pool(table, machine))
         .flatten();
-    let hosts = table.entries("hosts");
+    let mut hosts = hosts::read(table, ssh, library);
+    let metal = MetalKeys::read(table, library.files).over(around.metal);
+    (hosts.iter_mut()).for_each(|it| metal.complete(it, around.nodes, &library.findings));
     let pulling = match is_managed {
         true => {
             let is_kubeadm = controller != Some(Controller::MachineController);
@@ -188,10 +193,7 @@ fn pool<'d>(field: &Field<'d>, table: &mut Table<'d>, around: &mut Around) -> Po
         user_data: table.table("user_data", |own| {
             user_data::read(own, library.files, around.ignition)
         }),
-        hosts: hosts
-            .iter()
-            .map(|field| host(field, ssh, library))
-            .collect(),
+        hosts,
         is_foreign: is_managed && !(has_image && recipe == Some(KUBERNETES)),
         is_group,
         pulling,
@@ -242,45 +244,6 @@ fn image<'a>(
         );
     }
     Some(image)
-}
-
-fn host<'d>(field: &Field<'d>, ssh: &Ssh, library: &Library) -> HostKeys<'d> {
-    let name = field.read_name();
-    let mut layer = None;
-    let in_table = field.value.is_table().then(|| {
-        field.table(|table| {
-            let address = table.required("address", "\"192.0.2.10\"");
-            let port = table.field("port").and_then(values::port);
-            layer = Some(Layer::read(format!("host {}", field.name), table, library));
-            (address, port)
-        })
-    });
-    let (address, port) = in_table.flatten().unwrap_or_else(|| (field.read(), None));
-    let host = name.zip(address).map(
-        |(
-            name,
-            At {
-                value: address,
-                place,
-            },
-        )| {
-            At {
-                value: Host {
-                    name,
-                    address,
-                    port: port.or(ssh.port),
-                    config: None,
-                    layer: None,
-                },
-                place,
-            }
-        },
-    );
-    HostKeys {
-        name_place: field.name_place.clone(),
-        host,
-        layer: layer.filter(|layer| !layer.is_empty()),
-    }
 }
 
 fn taints(given: Vec<At<Taint>>) -> BTreeSet<Taint> {

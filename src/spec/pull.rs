@@ -210,11 +210,12 @@ fn filled<'d, T: FromField<'d>>(field: Field<'d>) -> Option<Vec<T>> {
 
 /// Whether the pool has no `hosts` beside its `count`.
 fn is_alone(pool: &Table, count: &Field) -> bool {
-    if pool.has("hosts") {
-        let cause = "a pool has either `hosts` or `count`";
+    let listing = ["hosts", "inventory"].into_iter().find(|it| pool.has(it));
+    if let Some(key) = listing {
+        let cause = format!("a pool has either `{key}` or `count`");
         (count.name_place).refuse(cause, "give the listed hosts a pool of their own");
     }
-    !pool.has("hosts")
+    listing.is_none()
 }
 
 /// A number, or a table whose other keys `more` reads.

@@ -63,6 +63,11 @@ enum Kind {
 }
 
 impl<'a> Library<'a> {
+    /// What diagnostics call `path`, which is relative to the spec's folder.
+    pub fn name_of(&self, path: &Path) -> String {
+        name_beside(self.spec, path)
+    }
+
     pub fn new(spec: &'a str, files: &'a dyn Files, environment: Option<&'a Defaults>) -> Self {
         Self {
             files,

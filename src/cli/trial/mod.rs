@@ -106,9 +106,7 @@ fn invocation(context: &Context) -> String {
 }
 
 fn load(context: &Context, trial: &Trial) -> Result<Project> {
-    let mut project = Project::load(context)?;
-    project.enter_trial(trial.dir())?;
-    Ok(project)
+    Project::load_in(context, trial.dir())
 }
 
 fn enter(context: &Context, trial: &Trial, words: &[OsString]) -> Result<()> {

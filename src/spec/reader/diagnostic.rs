@@ -83,6 +83,8 @@ fn may_hold_credentials(key: &str, line: &str) -> bool {
         "username",
     ];
     let is_account = match Vec::from_iter(key.split('.').take(3))[..] {
+        // Its other columns may hold anything.
+        [crate::spec::metal::inventory::KEY, ..] => return true,
         ["providers" | "machines", ..] | ["pools", _, "machines"] => true,
         ["pools", _, table] => table.parse::<Platform>().is_ok(),
         _ => false,

@@ -30,10 +30,10 @@ pub(crate) use field::from_text;
 pub use field::{At, Field, FromField};
 pub use findings::Findings;
 pub use table::Table;
-pub use text::SIZE_LIMIT;
+pub use text::{SIZE_LIMIT, Text};
 
 use crate::cluster::{Invalid, Origin};
-use text::{DUPLICATE_KEY, Text};
+use text::DUPLICATE_KEY;
 
 /// What came of reading a document.
 #[derive(Debug)]

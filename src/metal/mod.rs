@@ -1,0 +1,4 @@
+//! Physical machines: what has become of each, and what it is given when it is installed.
+
+pub mod network;
+pub mod record;

@@ -1,0 +1,130 @@
+//! `kbuild.machines`: what has become of listed machines since the spec listed them.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+
+use anyhow::Result;
+use kbuild_store::Digest;
+use serde::{Deserialize, Serialize};
+
+use crate::cluster::Idle;
+use crate::committed::{Committed, Versioned, take_turn};
+
+pub const NAME: &str = "kbuild.machines";
+const VERSION: u32 = 1;
+const FILE: Committed = Committed {
+    name: NAME,
+    versions: 1..=VERSION,
+    header: "# Written by kbuild. Commit it, and change it with `kbuild machines`.",
+    restore: "restore it from version control",
+    refresh: "kbuild hosts",
+};
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Record {
+    version: u32,
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    machines: BTreeMap<String, Entry>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Entry {
+    /// Overrules the spec's `spare`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub duty: Option<Duty>,
+    /// For its next network boot. It is removed once it has been carried out.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub order: Option<Order>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub stage: Option<Stage>,
+    /// The ID of the image that it was installed with.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub image: Option<Digest>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Duty {
+    Serving,
+    Detached,
+    Deleted,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Order {
+    /// On a disk that is empty, or holds this host's own earlier system.
+    Install,
+    /// Whatever the disk holds.
+    Overwrite,
+    /// Erase this host's own system.
+    Wipe,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Stage {
+    /// It has been handed its secrets, and has not reported since.
+    Entrusted,
+    Installed,
+    Wiped,
+}
+
+impl Default for Record {
+    fn default() -> Self {
+        Self {
+            version: VERSION,
+            machines: BTreeMap::new(),
+        }
+    }
+}
+
+impl Versioned for Record {
+    fn version(&self) -> u32 {
+        self.version
+    }
+}
+
+impl Record {
+    pub fn parse(bytes: &[u8]) -> Result<Self> {
+        FILE.parse(bytes)
+    }
+
+    /// An empty one, if the file is not there.
+    pub fn read(dir: &Path) -> Result<Self> {
+        (FILE.bytes(dir)?).map_or_else(|| Ok(Self::default()), |bytes| Self::parse(&bytes))
+    }
+
+    /// Changes the file as it is now, one run at a time. Writes only if `change` succeeds in one.
+    pub fn update<T>(dir: &Path, change: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
+        let _turn = take_turn(dir)?;
+        let old = Self::read(dir)?;
+        let mut new = old.clone();
+        let outcome = change(&mut new)?;
+        new.machines.retain(|_, entry| *entry != Entry::default());
+        if new != old {
+            FILE.write(dir, &FILE.render(&new)?)?;
+        }
+        Ok(outcome)
+    }
+
+    pub fn of(&self, host: &str) -> Entry {
+        self.machines.get(host).cloned().unwrap_or_default()
+    }
+
+    pub fn entry(&mut self, host: &str) -> &mut Entry {
+        self.machines.entry(host.to_owned()).or_default()
+    }
+
+    /// Why the host does not count, if it does not.
+    pub fn idle(&self, host: &str, is_spare: bool) -> Option<Idle> {
+        match self.of(host).duty {
+            None => is_spare.then_some(Idle::Spare),
+            Some(Duty::Serving) => None,
+            Some(Duty::Detached) => Some(Idle::Detached),
+            Some(Duty::Deleted) => Some(Idle::Deleted),
+        }
+    }
+}

@@ -1,0 +1,3 @@
+//! Bare metal.
+
+mod inventory;
