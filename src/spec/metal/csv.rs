@@ -41,7 +41,7 @@ pub fn read(text: &str) -> Sheet {
             continue;
         };
         // A listing of several pages repeats its header.
-        if first.text.starts_with('#') || missing(&cells).is_empty() {
+        if first.text.starts_with(['#', '`']) || missing(&cells).is_empty() {
             continue;
         }
         let span = first.span.clone();

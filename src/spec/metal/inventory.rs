@@ -20,7 +20,12 @@ pub fn read<'d>(
     library: &Library,
 ) -> Option<Vec<HostKeys<'d>>> {
     let path: PathBuf = field.read()?;
-    let bytes = field.place.check(library.files.read(&path))?;
+    let mut bytes = field.place.check(library.files.read(&path))?;
+    // Excel's "CSV (Macintosh)" ends its lines in CR alone.
+    if !bytes.contains(&b'\n') {
+        let as_lf = |byte: &u8| if *byte == b'\r' { b'\n' } else { *byte };
+        bytes = bytes.iter().map(as_lf).collect();
+    }
     let (text, undecodable) = Text::decode(&bytes);
     let file = File {
         name: library.name_of(&path).into(),

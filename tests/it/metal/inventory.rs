@@ -41,6 +41,7 @@ fn an_export_reads_like_a_clean_file() {
     assert_eq!(configs(&project), ["one", "two"]);
     for export in [
         "\u{feff}Rack 4, row B;;\r\n;;\r\nSPARE;Host Name;IP Address;Notes;MAC\r\nNo; TWO ;192.0.2.20;\"a;\r\nb\";52-54-00-00-00-2A\r\n;;;\r\nTRUE;old;192.0.2.30;;525400000030\r\n",
+        "```\rname,mac,address,spare\rtwo,52540000002a,192.0.2.20\rold,525400000030,192.0.2.30,1\r```\r",
         "sep=\t\nname\tmac\taddress\tspare\n# gone\n\ntwo\t5254.0000.002a\t192.0.2.20\nname\tmac\taddress\tspare\nold\t52:54:0:0:0:30\t192.0.2.30\tx",
     ] {
         project.write("hosts.csv", export);
