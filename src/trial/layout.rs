@@ -51,7 +51,8 @@ impl Layout {
     ) -> Result<Self> {
         let mut layout = Self::default();
         let mut owners = BTreeMap::new();
-        for (_, host) in cluster.hosts() {
+        // Also those that do not count, so that the network stays as it is when one is brought in.
+        for (_, host, _) in cluster.listed() {
             let name = host.name.as_str();
             let ip = match &host.address {
                 Address::Ip(ip) => *ip,
@@ -102,10 +103,17 @@ impl Layout {
             layout.place(member, &taken)?;
         }
         taken.extend(layout.hosts.values());
-        let subnets = BTreeSet::from_iter(layout.hosts.values().map(|ip| subnet_of(*ip)));
+        let mut subnets = BTreeSet::from_iter(layout.hosts.values().map(|ip| subnet_of(*ip)));
+        // An installed machine takes its subnet from the spec.
+        let emptied = members.iter().filter(|one| one.is_empty);
+        subnets.extend(emptied.filter_map(|one| Some(one.host?.metal.subnet?.net().trunc())));
         let is_inner = |net: &IpNet| subnets.iter().any(|o| o != net && o.contains(net));
         for net in subnets.iter().filter(|net| !is_inner(net)) {
-            let mut free = net.hosts().filter(|ip| *ip != net.network());
+            let named = cluster
+                .listed()
+                .filter_map(|(_, host, _)| host.metal.gateway);
+            let free = named.filter(|ip| net.contains(ip)).chain(net.hosts());
+            let mut free = free.filter(|ip| *ip != net.network());
             let free = free.find(|ip| !taken.contains(ip));
             let free = free.with_context(|| format!("{net} has no address left for a gateway"))?;
             layout.gateways.push(IpNet::new(free, net.prefix_len())?);
@@ -246,6 +254,13 @@ pub(super) fn bridge(gateway: IpNet) -> String {
 /// The bridge's end of a host's cable.
 pub(super) fn port(host: &str) -> String {
     interface('h', host)
+}
+
+pub(super) fn nth_port(host: &str, index: usize) -> String {
+    match index {
+        0 => port(host),
+        _ => port(&format!("{host}/{index}")),
+    }
 }
 
 /// The same at each boot, so that neighbours' caches stay right.

@@ -8,6 +8,7 @@ use anyhow::{Context, Result};
 use kbuild_store::{Digest, Progress, atomic};
 use serde::{Deserialize, Serialize};
 
+use super::empty::{Boot, Hardware};
 use super::process::{self, Process};
 use super::seed::Seed;
 use super::{
@@ -95,9 +96,12 @@ pub struct Machine {
     pub image: Digest,
     /// The pool of a machine that pulls.
     pub pool: Option<String>,
+    /// Of a machine that began with an empty disk.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub empty: Option<Hardware>,
     pub(super) hostname: Option<String>,
     pub(super) arch: Arch,
-    pub(super) bridge: String,
+    pub bridge: String,
     instance: String,
 }
 
@@ -126,6 +130,7 @@ impl Trial {
                 host,
                 seat,
                 hostname,
+                is_empty,
             } = one.member;
             let (dir, old) = (self.host_dir(name), machines.get(name));
             let address = *layout.hosts.get(name).context("a host has no address")?;
@@ -136,6 +141,7 @@ impl Trial {
                 user: cluster.ssh.user.to_string(),
                 image: one.disk.id,
                 pool: host.is_none().then(|| pool.name.to_string()),
+                empty: host.filter(|_| *is_empty).map(Hardware::of),
                 hostname: hostname.clone(),
                 arch: one.disk.arch,
                 bridge: layout::bridge(layout.gateway(address)?),
@@ -156,7 +162,9 @@ impl Trial {
                 fs_err::create_dir_all(volumes_dir(&self.dir, name).join(path))?;
             }
             let seed = Seed::new(name, &machine, layout, &one.user_data, &public_key)?;
-            machine.instance = seed.instance;
+            if !is_empty {
+                machine.instance = seed.instance;
+            }
             if old != Some(&machine) {
                 self.stop(name)?;
                 if old.is_some_and(|old| old.image != machine.image) {
@@ -167,7 +175,7 @@ impl Trial {
                     atomic::write(&dir.join("seed").join(file), bytes, 0o600)?;
                 }
                 match machine.driver {
-                    Driver::Qemu => qemu::prepare(&dir, one.disk)?,
+                    Driver::Qemu => qemu::prepare(&dir, one.disk, *is_empty)?,
                     Driver::Namespace => namespace::prepare(&self.dir, one.disk)?,
                 }
                 machines.insert(name.to_owned(), machine.clone());
@@ -238,9 +246,14 @@ impl Trial {
         if self.is_running(name)? {
             return Ok(());
         }
+        self.restart(name, machine, &Boot::default())
+    }
+
+    /// Cuts a host's power, and switches it on.
+    pub fn restart(&self, name: &str, machine: &Machine, boot: &Boot) -> Result<()> {
         self.stop(name)?;
         let command = match machine.driver {
-            Driver::Qemu => qemu::command(self, name, machine)?,
+            Driver::Qemu => qemu::command(self, name, machine, boot)?,
             Driver::Namespace => {
                 let mut command = self.on_network(std::env::current_exe()?)?;
                 command.args(["try", "serve-node", name]);

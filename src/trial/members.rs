@@ -18,17 +18,30 @@ pub struct Member<'a> {
     pub seat: Option<&'a Seat>,
     /// What it calls itself, where that is not `name`.
     pub hostname: Option<String>,
+    /// Whether it starts with an empty disk.
+    pub is_empty: bool,
 }
 
 impl<'a> Member<'a> {
     /// The listed hosts, and those of the `former` machines whose pools still pull.
     pub fn all(cluster: &'a Cluster, former: &Machines) -> Vec<Self> {
-        let listed = cluster.hosts().map(|(pool, host)| Self {
-            name: host.name.to_string(),
-            pool,
-            host: Some(host),
-            seat: None,
-            hostname: None,
+        Self::with_empty(cluster, former, &[])
+    }
+
+    /// The hosts named in `empty` get empty disks, and are among them even if they do not count.
+    pub fn with_empty(cluster: &'a Cluster, former: &Machines, empty: &[String]) -> Vec<Self> {
+        let listed = cluster.listed().filter_map(|(pool, host, idle)| {
+            let name = host.name.to_string();
+            let was_empty = former.get(&name).is_some_and(|it| it.empty.is_some());
+            let is_empty = !host.metal.macs.is_empty() && (was_empty || empty.contains(&name));
+            (is_empty || idle.is_none()).then_some(Self {
+                name,
+                pool,
+                host: Some(host),
+                seat: None,
+                hostname: None,
+                is_empty,
+            })
         });
         let mut all = Vec::from_iter(listed);
         for (name, machine) in former {
@@ -42,6 +55,7 @@ impl<'a> Member<'a> {
                     host: None,
                     seat: seats(cluster, pool).iter().find(|it| *it.name == **name),
                     hostname: machine.hostname.clone(),
+                    is_empty: false,
                 });
             }
         }
@@ -70,6 +84,7 @@ impl<'a> Member<'a> {
             host: None,
             seat,
             hostname: None,
+            is_empty: false,
         };
         if let seats @ [_, ..] = seats(cluster, pool) {
             let seat = seats.iter().find(|seat| is_free(&seat.name));

@@ -19,6 +19,7 @@
 mod balancer;
 pub mod cgroup;
 mod dns;
+mod empty;
 mod inside;
 mod layout;
 mod machines;
@@ -41,6 +42,7 @@ use kbuild_store::{Digest, atomic};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
+pub use empty::Boot;
 pub use layout::Layout;
 pub use machines::{Disk, Driver, Machine, Wanted, is_native};
 pub use members::Member;

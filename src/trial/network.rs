@@ -109,10 +109,14 @@ impl Trial {
         Process::end(&self.dir.join(HOLDER))
     }
 
-    /// Pulls a host's cable, if it has one.
+    /// Pulls a host's cables, if it has any.
     pub(super) fn unplug(&self, host: &str) {
-        if let Ok(mut ip) = self.on_network("ip") {
-            let _ = process::run(ip.args(["link", "delete", &layout::port(host)]));
+        let machines = self.machines().unwrap_or_default();
+        let hardware = machines.get(host).and_then(|it| it.empty.as_ref());
+        for index in 0..hardware.map_or(1, |it| it.macs.len()) {
+            if let Ok(mut ip) = self.on_network("ip") {
+                let _ = process::run(ip.args(["link", "delete", &layout::nth_port(host, index)]));
+            }
         }
     }
 

@@ -7,11 +7,14 @@ use std::process::Command;
 use anyhow::{Context, Result};
 
 use super::machines::{Disk, copy_disk, is_native};
-use super::{Machine, Trial, layout, process};
+use super::{Boot, Machine, Trial, empty, layout, process};
 use crate::cluster::Arch;
 
 /// Added to the disk as a hole, for /var to grow into.
 const ROOM: u64 = 16 << 30;
+const SEEDED: &str = "-device virtio-blk-pci,drive=disk,bootindex=0 \
+                      -blockdev driver=vvfat,node-name=seed,dir=seed,label=CIDATA,read-only=on \
+                      -device virtio-blk-pci,drive=seed";
 
 struct Platform {
     program: (&'static str, &'static str),
@@ -83,8 +86,12 @@ pub(super) fn check(arch: Arch) -> Result<()> {
 }
 
 /// Gives the host kept in `dir` its disk and firmware, unless it has them.
-pub(super) fn prepare(dir: &Path, disk: &Disk) -> Result<()> {
+pub(super) fn prepare(dir: &Path, disk: &Disk, is_empty: bool) -> Result<()> {
     let [code, variables] = firmware(disk.arch)?;
+    if is_empty && !dir.join("disk.raw").exists() {
+        let size = fs_err::metadata(&disk.path)?.len() + ROOM;
+        copy_disk(Path::new("/dev/null"), &dir.join("disk.raw"), size)?;
+    }
     for (from, to, room) in [
         (&code, "code.fd", 0),
         (&variables, "variables.fd", 0),
@@ -98,14 +105,39 @@ pub(super) fn prepare(dir: &Path, disk: &Disk) -> Result<()> {
 }
 
 /// Plugs the host in, and gives the command to run in its folder.
-pub(super) fn command(trial: &Trial, name: &str, machine: &Machine) -> Result<Command> {
-    let (port, mac, bridge) = (layout::port(name), layout::mac(name), &machine.bridge);
-    for line in [
-        format!("tuntap add {port} mode tap"),
-        format!("link set {port} master {bridge} up"),
-    ] {
-        process::run(trial.on_network("ip")?.args(line.split(' ')))?;
+pub(super) fn command(
+    trial: &Trial,
+    name: &str,
+    machine: &Machine,
+    boot: &Boot,
+) -> Result<Command> {
+    let ip = |line: String| process::run(trial.on_network("ip")?.args(line.split(' ')));
+    let (bridge, own) = (&machine.bridge, [layout::mac(name)]);
+    let macs = machine.empty.as_ref().map_or(&own[..], |it| &it.macs);
+    let mut cards = String::new();
+    for (index, mac) in macs.iter().enumerate() {
+        let port = layout::nth_port(name, index);
+        ip(format!("tuntap add {port} mode tap"))?;
+        ip(format!("link set {port} master {bridge} up"))?;
+        // The switch's port carries the subnet both untagged, for the firmware, and tagged.
+        if let Some(id) = machine.empty.as_ref().and_then(|it| it.vlan) {
+            ip(format!(
+                "link add link {port} name {port}v master {bridge} up type vlan id {id}"
+            ))
+            .context("a VLAN needs this machine's kernel module 8021q")?;
+        }
+        cards += &format!(
+            " -netdev tap,id=net{index},ifname={port},script=no,downscript=no \
+             -device virtio-net-pci,netdev=net{index},mac={mac},romfile="
+        );
+        if machine.empty.is_some() {
+            cards += &format!(",bootindex={}", boot.network_rank() + index);
+        }
     }
+    let drives = match machine.empty {
+        Some(_) => empty::arguments(trial, machine, boot)?,
+        None => SEEDED.split(' ').map(String::from).collect(),
+    };
     let platform = platform(machine.arch);
     let (accelerator, cpu) = match has_kvm(machine.arch) {
         true => ("kvm", "host"),
@@ -117,15 +149,11 @@ pub(super) fn command(trial: &Trial, name: &str, machine: &Machine) -> Result<Co
          -serial stdio -device virtio-rng-pci -smbios type=1,serial=ds=nocloud \
          -drive if=pflash,format=raw,readonly=on,file=code.fd \
          -drive if=pflash,format=raw,file=variables.fd \
-         -drive if=none,id=disk,format=raw,cache=unsafe,discard=unmap,file=disk.raw \
-         -device virtio-blk-pci,drive=disk,bootindex=0 \
-         -blockdev driver=vvfat,node-name=seed,dir=seed,label=CIDATA,read-only=on \
-         -device virtio-blk-pci,drive=seed \
-         -netdev tap,id=net,ifname={port},script=no,downscript=no \
-         -device virtio-net-pci,netdev=net,mac={mac},romfile=",
+         -drive if=none,id=disk,format=raw,cache=unsafe,discard=unmap,file=disk.raw",
         platform.machine
     );
     let mut command = trial.on_network(platform.program.0)?;
-    command.args(arguments.split(' '));
+    command.args(arguments.split(' ')).args(drives);
+    command.args(cards.split_whitespace());
     Ok(command)
 }

@@ -9,7 +9,7 @@ use serde_json::json;
 use super::{Layout, Machine, layout};
 
 /// Apart from `authorized_keys`, so that a config which owns that file does not lock the trial out.
-const SSHD_CONFIG: &str = "/etc/ssh/sshd_config.d/00-kbuild-trial.conf";
+pub(super) const SSHD_CONFIG: &str = "/etc/ssh/sshd_config.d/00-kbuild-trial.conf";
 
 pub struct Seed {
     pub files: Vec<(&'static str, Vec<u8>)>,
@@ -42,12 +42,7 @@ impl Seed {
             "subnets": [subnet],
         }]});
 
-        let mut sshd = format!(
-            "AuthorizedKeysCommand /usr/bin/echo {public_key}\nAuthorizedKeysCommandUser nobody\n"
-        );
-        if machine.port != 22 {
-            sshd += &format!("Port {}\n", machine.port);
-        }
+        let sshd = sshd_config(machine, public_key);
         let write = format!(r#"printf %s "$0" >{SSHD_CONFIG}"#);
         let vendor = json!({ "bootcmd": [["sh", "-c", write, sshd]] });
 
@@ -62,4 +57,14 @@ impl Seed {
         files.push(("meta-data", meta.to_string().into()));
         Ok(Self { files, instance })
     }
+}
+
+pub(super) fn sshd_config(machine: &Machine, public_key: &str) -> String {
+    let mut sshd = format!(
+        "AuthorizedKeysCommand /usr/bin/echo {public_key}\nAuthorizedKeysCommandUser nobody\n"
+    );
+    if machine.port != 22 {
+        sshd += &format!("Port {}\n", machine.port);
+    }
+    sshd
 }

@@ -17,7 +17,7 @@ use crate::artifact::Catalogue;
 use crate::cluster::{Invalid, Pool, Role};
 use crate::remote::kubeconfig::{Grant, Kubeconfig};
 use crate::remote::shell_word;
-use crate::trial::{Machine, Trial};
+use crate::trial::{Boot, Machine, Trial};
 
 /// Run the spec's cluster on this machine
 #[derive(clap::Args)]
@@ -43,6 +43,8 @@ enum Command {
     /// Boot a stopped host, and wait for ssh
     Start {
         host: String,
+        #[command(flatten)]
+        boot: Boot,
     },
     /// Start one more machine in a pool that pulls, as an autoscaler would
     Add(up::AddArgs),
@@ -74,7 +76,7 @@ pub fn run(context: &Context, args: &Args) -> Result<()> {
         Command::Run { words } => enter(context, &trial()?, words),
         Command::Status => status(context, &trial()?),
         Command::Stop { host } => stop(context, &trial()?, host),
-        Command::Start { host } => start(context, &trial()?, host),
+        Command::Start { host, boot } => start(context, &trial()?, host, boot),
         Command::Add(args) => up::add(context, &trial()?, args),
         Command::Remove { host, volumes } => remove(context, &trial()?, host, *volumes),
         Command::Logs { host } => logs(context, &trial()?, host),
@@ -163,12 +165,23 @@ fn stop(context: &Context, trial: &Trial, host: &str) -> Result<()> {
     finish(context, trial, &format!("{host} is off."))
 }
 
-fn start(context: &Context, trial: &Trial, host: &str) -> Result<()> {
+fn start(context: &Context, trial: &Trial, host: &str, boot: &Boot) -> Result<()> {
     let machine = machine(trial, host)?;
+    let is_usual = *boot == Boot::default();
+    if !is_usual && machine.empty.is_none() {
+        let message = format!(
+            "{host} boots only from its disk; to install it, begin with `kbuild try up --empty {host}`"
+        );
+        return Err(Exit::WrongCall(message).into());
+    }
+    (boot.medium()).map_err(|error| Exit::WrongCall(error.to_string()))?;
     let turn = trial.take_turn()?;
-    trial.start(host, &machine)?;
+    match is_usual {
+        true => trial.start(host, &machine)?,
+        false => trial.restart(host, &machine, boot)?,
+    }
     drop(turn);
-    if machine.pool.is_none() {
+    if machine.pool.is_none() && machine.empty.is_none() {
         trial.wait_for_ssh(host, &machine)?;
     }
     finish(context, trial, &format!("{host} is running."))
@@ -223,7 +236,7 @@ fn status(context: &Context, trial: &Trial) -> Result<()> {
         let (address, driver) = (machine.address.to_string(), machine.driver.name());
         hosts.push(json!({
             "name": name, "address": address, "driver": driver, "state": state,
-            "image": machine.image,
+            "image": machine.image, "interface": machine.bridge,
         }));
         rows.push([name, address, driver.into(), state.into()]);
     }

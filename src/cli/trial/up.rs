@@ -15,7 +15,7 @@ use crate::cache::Want;
 use crate::cli::context::Globals;
 use crate::cli::project::Project;
 use crate::cli::{Context, Exit, images, output};
-use crate::cluster::{Arch, Cluster, Invalid, Name};
+use crate::cluster::{Arch, Cluster, Invalid, Name, Role};
 use crate::kubernetes::seats;
 use crate::secrets::{self, Editor, NewSecret, Secret, Secrets};
 use crate::trial::{Disk, Driver, Layout, Machine, Machines, Member, Trial, Wanted, is_native};
@@ -29,6 +29,9 @@ pub struct Args {
     /// Run this host in QEMU, whatever runs the others
     #[arg(long, value_name = "HOST")]
     vm: Vec<String>,
+    /// Run this host in QEMU with an empty disk and its own MACs, to be installed. May be repeated
+    #[arg(long, value_name = "HOST")]
+    empty: Vec<String>,
     /// Stop when the hosts have booted
     #[arg(long)]
     no_apply: bool,
@@ -93,12 +96,13 @@ impl<'a> Launch<'a> {
             let members = self.members.iter();
             for (member, driver) in members.filter(|(one, _)| one.host.is_some() == is_listed) {
                 let host = member.host.map_or("".into(), |it| format!("/{}", it.name));
-                let artifact = catalogue.find(&format!("cloud-init/{}{host}", member.pool.name))?;
+                let artifact = || catalogue.find(&format!("cloud-init/{}{host}", member.pool.name));
                 let image = member.pool.image.as_ref().map(ToString::to_string);
                 let now = OffsetDateTime::now_utc();
                 let user_data = match trial.own_user_data(&member.name)? {
                     Some(own) => own,
-                    None => catalogue.reveal(artifact, project.access(), now, &Silent)?,
+                    None if member.is_empty => Vec::new(),
+                    None => catalogue.reveal(artifact()?, project.access(), now, &Silent)?,
                 };
                 wanted.push(Wanted {
                     member,
@@ -163,7 +167,9 @@ pub fn run(context: &Context, trial: &Trial, args: &Args) -> Result<()> {
         "a trial gives a cloud's machines no IPv6 address; to try this spec, make `network.pods` \
          and `network.services` IPv4"
     );
-    let mut all = Member::all(cluster, &trial.machines()?);
+    let former = trial.machines()?;
+    check_empty(cluster, &former, &args.empty)?;
+    let mut all = Member::with_empty(cluster, &former, &args.empty);
     Member::fill(cluster, &mut all)?;
     explain_managed_pools(cluster, !all.is_empty())?;
     for (pool, _) in cluster.stock_pools() {
@@ -181,13 +187,17 @@ pub fn run(context: &Context, trial: &Trial, args: &Args) -> Result<()> {
         super::kubeconfig(trial, &project)?;
         drop(turn);
         wait_for_hosts(context, trial, cluster)?;
-        if !args.no_apply {
-            kbuild_inside(context, trial, "reapply", None)?;
+        for mut options in selections(cluster, &launch)
+            .into_iter()
+            .filter(|_| !args.no_apply)
+        {
+            kbuild_inside(context, trial, "reapply", &options)?;
             // Emulated machines that pull may still be booting.
             let mut members = launch.members.iter();
             let is_slow =
                 members.any(|(one, driver)| one.host.is_none() && *driver == Driver::Qemu);
-            kbuild_inside(context, trial, "wait", is_slow.then_some("--timeout=25m"))?;
+            options.extend(is_slow.then(|| "--timeout=25m".into()));
+            kbuild_inside(context, trial, "wait", &options)?;
         }
         anyhow::Ok(())
     };
@@ -199,6 +209,9 @@ pub fn run(context: &Context, trial: &Trial, args: &Args) -> Result<()> {
     })?;
 
     super::status(context, trial)?;
+    let machines = trial.machines()?;
+    let emptied = machines.values().find(|one| one.empty.is_some());
+    let serve = emptied.map(|one| format!("kbuild serve --interface {} --dhcp", one.bridge));
     let next = match cluster
         .pools
         .values()
@@ -208,8 +221,54 @@ pub fn run(context: &Context, trial: &Trial, args: &Args) -> Result<()> {
         true => "kubectl get nodes",
         false => "kbuild status",
     };
+    let next = serve.as_deref().unwrap_or(next);
     output::note(&format!("The trial is up. Next: {kbuild} run -- {next}"));
     Ok(())
+}
+
+fn check_empty(cluster: &Cluster, former: &Machines, names: &[String]) -> Result<(), Exit> {
+    let listed = cluster
+        .listed()
+        .filter(|(pool, host, _)| pool.image.is_some() && !host.metal.macs.is_empty());
+    let known = Vec::from_iter(listed.map(|(_, host, _)| host.name.as_str()));
+    for name in names {
+        if !known.contains(&name.as_str()) {
+            let unknown = Invalid::unknown(name, "a host with a `mac` and an image", &known);
+            return Err(Exit::WrongCall(unknown.to_string()));
+        }
+        if former.get(name).is_some_and(|it| it.empty.is_none()) {
+            return Err(Exit::WrongCall(format!(
+                "{name} already has a system; for an empty disk, run `kbuild try down` first"
+            )));
+        }
+    }
+    Ok(())
+}
+
+/// The options of each `reapply` that it takes to leave out the hosts that began with an empty disk,
+/// and all others if they would have no control plane to join.
+fn selections(cluster: &Cluster, launch: &Launch) -> Vec<Vec<String>> {
+    let members = launch.members.iter().map(|(one, _)| one);
+    let (empty, others): (Vec<_>, Vec<_>) = members.partition(|one| one.is_empty);
+    if empty.is_empty() {
+        return vec![Vec::new()];
+    }
+    let is_needed = |one: &&Member| {
+        matches!(one.pool.role, Role::ControlPlane | Role::Etcd)
+            && one.pool.hosts.contains_key(one.name.as_str())
+    };
+    if empty.iter().any(is_needed) {
+        return Vec::new();
+    }
+    let hosts = others.iter().filter(|one| one.host.is_some());
+    let hosts = Vec::from_iter(hosts.map(|one| format!("--host={}", one.name)));
+    let pools = cluster
+        .pulling_pools()
+        .map(|(pool, _)| format!("--pool={}", pool.name));
+    [hosts, pools.collect()]
+        .into_iter()
+        .filter(|it| !it.is_empty())
+        .collect()
 }
 
 fn no_stock_image(pool: &str) -> String {
@@ -257,17 +316,22 @@ fn drivers(
         bail!(Exit::WrongCall(unknown.to_string()));
     }
     let has_namespaces = former.values().any(|one| one.driver == Driver::Namespace);
-    let usual = (former.values().next()).map(|one| match has_namespaces {
+    let usual = (former.values().find(|one| one.empty.is_none())).map(|one| match has_namespaces {
         true => Driver::Namespace,
         false => one.driver,
     });
-    let choose = |Member { name, pool, .. }: &Member| {
+    let choose = |Member {
+                      name,
+                      pool,
+                      is_empty,
+                      ..
+                  }: &Member| {
         let image = pool
             .image
             .as_ref()
             .and_then(|name| cluster.images.get(name));
         let arch = image.map_or_else(|| plain_arch(cluster), |image| image.arch);
-        let is_vm = args.vm.contains(name);
+        let is_vm = *is_empty || args.vm.contains(name);
         let asked = is_vm.then_some(Driver::Qemu).or(args.driver);
         let had = former.get(name).map(|one| one.driver);
         if let Some(had) = had.filter(|had| asked.is_some_and(|asked| asked != *had)) {
@@ -370,6 +434,9 @@ fn wait_for_hosts(context: &Context, trial: &Trial, cluster: &Cluster) -> Result
     let mut with_kubectl = Vec::new();
     for (pool, host) in cluster.hosts() {
         let machine = (machines.get(host.name.as_str())).context("the trial has been ended")?;
+        if machine.empty.is_some() {
+            continue;
+        }
         let label = format!("Waiting for {} to boot", host.name);
         let _task = context.progress().task(&label, 0, Unit::Items);
         trial.wait_for_ssh(&host.name, machine)?;
@@ -394,12 +461,12 @@ fn wait_for_hosts(context: &Context, trial: &Trial, cluster: &Cluster) -> Result
 }
 
 /// Its results count as progress here, so they go to standard error.
-fn kbuild_inside(context: &Context, trial: &Trial, name: &str, option: Option<&str>) -> Result<()> {
+fn kbuild_inside(context: &Context, trial: &Trial, name: &str, options: &[String]) -> Result<()> {
     let globals = &context.globals;
     let mut command = trial.command("kbuild")?;
     command
         .args([name, "--yes"])
-        .args(option)
+        .args(options)
         .args(globals.offline.then_some("--offline"))
         .args(globals.locked.then_some("--locked"))
         .args((0..globals.verbose).map(|_| "--verbose"))
