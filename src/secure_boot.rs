@@ -76,7 +76,7 @@ impl Serialize for Certificate {
 /// A key, with the certificate that it was found to match.
 pub struct Key<'a> {
     pair: &'a RsaKeyPair,
-    certificate: &'a Certificate,
+    certificate: Certificate,
 }
 
 /// From PKCS #8 or PKCS #1, in PEM or DER.
@@ -92,12 +92,13 @@ pub fn parse_key(file: &[u8]) -> Result<RsaKeyPair> {
 }
 
 impl<'a> Key<'a> {
-    pub fn new(pair: &'a RsaKeyPair, certificate: &'a Certificate) -> Result<Self> {
+    pub fn new(pair: &'a RsaKeyPair, certificate: &Certificate) -> Result<Self> {
         ensure!(
             pair.public_key().as_ref() == certificate.public_key,
             "it is not the key of the certificate {:?}",
             certificate.subject
         );
+        let certificate = certificate.clone();
         Ok(Self { pair, certificate })
     }
 }

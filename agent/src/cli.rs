@@ -3,6 +3,7 @@
 use std::io::{self, Read, Write};
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
+use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
 use clap::{Parser, Subcommand};
@@ -12,8 +13,8 @@ use crate::cloud::Wait;
 use crate::config::{Config, MAX_TARBALL_BYTES};
 use crate::pull::{Puller, prepare};
 use crate::{
-    ApplyOptions, Generation, Layers, Node, Origin, Outcome, Report, Status, cloud, kubernetes,
-    protocol,
+    ApplyOptions, Generation, Layers, Node, Origin, Outcome, Report, Status, cloud, install,
+    kubernetes, protocol,
 };
 
 /// Applies kbuild's configs on this machine.
@@ -63,6 +64,14 @@ enum Command {
         /// This node's name [default: its name in its cloud, or the host name]
         #[arg(long)]
         name: Option<String>,
+    },
+    /// Put an image on this machine's disk. kbuild's installers run this
+    #[command(after_help = install::SIGN)]
+    Install {
+        ticket: PathBuf,
+        /// How long an interface, a disk or the server may take to appear
+        #[arg(long, value_name = "SECONDS", default_value = "0")]
+        wait: u32,
     },
     #[command(flatten)]
     Kubernetes(kubernetes::Command),
@@ -148,6 +157,19 @@ fn run(cli: &Cli) -> Result<()> {
                 ),
                 (None, None) => Ok(()),
             }
+        }
+        Command::Install { ticket, wait } => {
+            let ticket = install::Ticket::parse(&fs_err::read(ticket)?)?;
+            let wait = Duration::from_secs((*wait).into());
+            let report = install::install(&cli.root, &ticket, wait, &log);
+            if cli.json {
+                cli.print(&report, Vec::new())?;
+            }
+            match report {
+                install::Report::Refused { .. } | install::Report::Failed { .. } => bail!(report),
+                _ => log(&report.to_string()),
+            }
+            Ok(())
         }
         Command::Kubernetes(command) => command.run(&cli.root, &log),
         Command::Cloud(command) => command.run(&cli.root, &log),

@@ -202,7 +202,7 @@ fn assemble(
         initrd,
         linux: store.put(&reader.read(&kernel.image)?)?,
     };
-    let stub = read(&format!("{EFI_PROGRAMS}/linux{efi_name}.efi.stub"))?;
+    let stub = read(&stub_path(request.arch))?;
     let disk = disk::assemble(
         store,
         &DiskRequest {
@@ -259,6 +259,19 @@ fn settings(request: &Request, initrd: Blob) -> BTreeMap<String, String> {
 }
 
 fn build_initrd(graph: &Graph, request: &Request, root: &Tree, kernel: &Kernel) -> Result<Blob> {
+    let wanted = initrd_request(graph, request, root)?;
+    initrd::build(graph, root, kernel, request.arch, &wanted)
+}
+
+pub(crate) fn stub_path(arch: Arch) -> String {
+    format!("{EFI_PROGRAMS}/linux{}.efi.stub", arch.efi_name())
+}
+
+pub(crate) fn initrd_request(
+    graph: &Graph,
+    request: &Request,
+    root: &Tree,
+) -> Result<InitrdRequest> {
     let Initrd {
         paths,
         libraries,
@@ -279,17 +292,16 @@ fn build_initrd(graph: &Graph, request: &Request, root: &Tree, kernel: &Kernel) 
     let libraries = libraries
         .iter()
         .map(|name| format!("/usr/lib/{triplet}/{name}"));
-    let wanted = InitrdRequest {
+    Ok(InitrdRequest {
         paths: paths.iter().cloned().chain(libraries).collect(),
 
         modules: modules.clone(),
         extra,
-    };
-    initrd::build(graph, root, kernel, request.arch, &wanted)
+    })
 }
 
 /// The finished disk, for systemd-repart: it finds the first slot, and adds the rest.
-fn partition_definitions(slot_size: u64) -> Vec<(&'static str, String)> {
+pub fn partition_definitions(slot_size: u64) -> Vec<(&'static str, String)> {
     let verity_size = disk::verity_size(slot_size);
     let slot = |kind: &str, size: u64| {
         format!(

@@ -20,4 +20,4 @@ pub use hidden::in_base64;
 pub use pull_files::{Values, holds_secret, paths as pull_paths, stored_secret};
 pub use render::{Kept, Rendered, keep};
 pub use size::{Oversize, foresee as foresee_size};
-pub use user_data::{IDENTITY_PATH, identity, launch_format};
+pub use user_data::{IDENTITY_PATH, identity, launch_format, listed_cloud_init};

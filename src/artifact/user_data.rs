@@ -151,6 +151,11 @@ impl<'a> UserData<'a> {
     }
 }
 
+/// `cloud-init/POOL/HOST`, for a spare too.
+pub fn listed_cloud_init(cluster: &Cluster, pool: &Pool, host: &Host) -> Result<Vec<u8>> {
+    UserData::new(cluster, pool, Some(host), Vec::new()).cloud_init()
+}
+
 /// The one that a group's machines boot with.
 pub fn launch_format(pool: &Pool) -> Format {
     let stock = pool.placement.as_ref().and_then(|it| it.stock.as_deref());

@@ -12,6 +12,7 @@ mod hosts;
 mod images;
 mod import;
 mod init;
+mod installer;
 mod kubeconfig;
 mod lock;
 mod machines;
@@ -78,6 +79,7 @@ enum Command {
     Cache(cache::Args),
     Render(render::Args),
     Machines(machines::Args),
+    Installer(installer::Args),
     Try(trial::Args),
 }
 
@@ -109,6 +111,7 @@ impl Command {
             Self::Render(args) => render::run(context, args),
             Self::Cache(args) => cache::run(context, args),
             Self::Machines(args) => machines::run(context, args),
+            Self::Installer(args) => installer::run(context, args),
             Self::Try(args) => trial::run(context, args),
         }
     }

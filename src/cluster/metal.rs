@@ -5,9 +5,10 @@ use std::net::IpAddr;
 use std::str::FromStr;
 use std::sync::Arc;
 
+use kbuild_agent::install::Choice;
 use serde::Serialize;
 
-use super::text::{Invalid, checked_text, choice, is_word};
+use super::text::{Invalid, checked_text, choice};
 use super::{Cidr, DnsName, SecretName};
 
 /// A listed host's, with `[metal]` and its pool's settings filled in.
@@ -118,9 +119,9 @@ checked_text! {
 }
 
 fn check_disk(text: &str) -> Result<&str, Invalid> {
-    match is_word(text, " /_.:=-") {
-        true => Ok(text),
-        false => Err(Invalid::not(text, "a disk", "write \"/dev/nvme0n1\"")),
+    match text.parse::<Choice>() {
+        Ok(_) => Ok(text),
+        Err(remedy) => Err(Invalid::not(text, "a disk", remedy)),
     }
 }
 

@@ -15,7 +15,7 @@ use crate::lock::{ImageNeeds, Lock, Needs, Product};
 use crate::recipe::{self, Recipe, choice};
 pub use additions::{additions, url_files};
 
-const AGENT_PATH: &str = "/usr/bin/kbuild-agent";
+pub const AGENT_PATH: &str = "/usr/bin/kbuild-agent";
 /// The container image that holds a pod's namespaces open, and the archive that it is in.
 pub const PAUSE_IMAGE: &str = "localhost/kbuild/pause:1";
 pub const PAUSE_ARCHIVE: &str = "/usr/share/kbuild/pause.tar";

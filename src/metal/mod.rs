@@ -1,4 +1,6 @@
 //! Physical machines: what has become of each, and what it is given when it is installed.
 
+pub mod installer;
 pub mod network;
 pub mod record;
+pub mod seed;

@@ -27,7 +27,7 @@ pub struct Entry {
     pub uki: String,
 }
 
-pub(super) fn files_in(directory: &Path) -> Result<Vec<PathBuf>> {
+pub(crate) fn files_in(directory: &Path) -> Result<Vec<PathBuf>> {
     if !directory.exists() {
         return Ok(Vec::new());
     }

@@ -7,7 +7,7 @@
 pub mod delta;
 mod disk;
 pub mod entry;
-mod gpt;
+pub(crate) mod gpt;
 mod updater;
 mod verity;
 

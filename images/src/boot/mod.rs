@@ -2,6 +2,7 @@
 
 mod glob;
 pub mod initrd;
+pub mod installer;
 pub mod modules;
 pub mod uki;
 

@@ -41,8 +41,8 @@ pub fn assemble(store: &Store, stub: &[u8], parts: UkiParts) -> Result<Pieces> {
         (".initrd", parts.initrd),
         (".linux", parts.linux),
     ];
-    let (head, file_alignment) = extend_stub(stub, &sections)
-        .context("cannot make a unified kernel image from systemd's EFI stub")?;
+    let sizes = sections.map(|(name, content)| (name, content.size));
+    let (head, file_alignment) = extend_stub(stub, &sizes)?;
     let mut image = Pieces::default();
     image.push_object(store.put(&head)?);
     for (_, content) in sections {
@@ -53,8 +53,13 @@ pub fn assemble(store: &Store, stub: &[u8], parts: UkiParts) -> Result<Pieces> {
     Ok(image)
 }
 
-/// The stub with headers that announce `sections`, and the alignment of sections in the file.
-fn extend_stub(stub: &[u8], sections: &[(&str, Blob)]) -> Result<(Vec<u8>, u64)> {
+/// The stub with headers that announce sections of these names and sizes, and the alignment of
+/// sections in the file.
+pub(super) fn extend_stub(stub: &[u8], sections: &[(&str, u64)]) -> Result<(Vec<u8>, u64)> {
+    announce(stub, sections).context("cannot make a unified kernel image from systemd's EFI stub")
+}
+
+fn announce(stub: &[u8], sections: &[(&str, u64)]) -> Result<(Vec<u8>, u64)> {
     let file = PeFile64::parse(stub).context("it is not a 64-bit EFI program")?;
     let optional = file.nt_headers().optional_header();
     let file_alignment = u64::from(optional.file_alignment());
@@ -89,19 +94,19 @@ fn extend_stub(stub: &[u8], sections: &[(&str, Blob)]) -> Result<(Vec<u8>, u64)>
     let mut offset = own_end.next_multiple_of(file_alignment);
     let mut address = u64::from(optional.size_of_image()).next_multiple_of(page);
     let mut data_size = u64::from(optional.size_of_initialized_data());
-    for (index, (name, content)) in sections.iter().enumerate() {
+    for (index, &(name, size)) in sections.iter().enumerate() {
         let at = first_free + index * SECTION_HEADER;
-        let stored = content.size.next_multiple_of(file_alignment);
+        let stored = size.next_multiple_of(file_alignment);
         put(at, &[0; SECTION_HEADER]);
         put(at, name.as_bytes());
-        put(at + 8, &field(content.size)?);
+        put(at + 8, &field(size)?);
         put(at + 12, &field(address)?);
         put(at + 16, &field(stored)?);
         put(at + 20, &field(offset)?);
         put(at + 36, &READ_ONLY_DATA.to_le_bytes());
         offset += stored;
         data_size += stored;
-        address += content.size.max(1).next_multiple_of(page);
+        address += size.max(1).next_multiple_of(page);
     }
     let count = u16::try_from(own.len() + sections.len())?;
     put(pe + SECTION_COUNT, &count.to_le_bytes());

@@ -1,8 +1,8 @@
-//! A FAT32 volume of fixed size, in which each file is contiguous and free space is a hole.
+//! A FAT32 volume, in which each file is contiguous and free space is a hole.
 //!
 //! ```text
 //! 32 sectors      boot sector and FSInfo, with copies at sectors 6 and 7
-//! 2 × 512 KiB     the allocation table, twice
+//! 2 × size/1024   the allocation table, twice
 //! 4 KiB clusters  from number 2: each directory, followed by what it holds
 //! ```
 //!
@@ -13,8 +13,9 @@ pub mod read;
 use anyhow::{Result, ensure};
 use kbuild_store::{Pieces, Store};
 
-use super::stored;
+use super::{Extent, MIB, stored};
 
+/// That of a disk's ESP.
 pub const SIZE: u64 = 512 << 20;
 /// The bytes that files and directories can take.
 pub const CAPACITY: u64 = SIZE - DATA_AT;
@@ -22,8 +23,9 @@ pub const CAPACITY: u64 = SIZE - DATA_AT;
 const SECTOR: u64 = 512;
 const CLUSTER: u64 = 4096;
 const RESERVED: u64 = 32 * SECTOR;
-const TABLE_SIZE: u64 = SIZE / CLUSTER * 4;
-const DATA_AT: u64 = RESERVED + 2 * TABLE_SIZE;
+const DATA_AT: u64 = data_at(SIZE);
+/// With fewer than 65,525 clusters, a volume is taken for FAT16.
+const SMALLEST: u64 = 258 * MIB;
 const BACKUP_SECTOR: u16 = 6;
 const ROOT_CLUSTER: u32 = 2;
 const MEDIA: u8 = 0xf8;
@@ -44,17 +46,45 @@ pub enum Entry {
     File(String, Pieces),
 }
 
-/// The volume that holds `root`, for a partition at byte `offset` of its disk.
+const fn table_size(size: u64) -> u64 {
+    size / CLUSTER * 4
+}
+
+const fn data_at(size: u64) -> u64 {
+    RESERVED + 2 * table_size(size)
+}
+
+/// Of a volume for a few files that take `bytes` in all.
+pub fn size_for(bytes: u64) -> u64 {
+    (bytes + bytes / 256 + MIB)
+        .next_multiple_of(MIB)
+        .max(SMALLEST)
+}
+
+/// Where the root's first entry lies, in a volume of `size` bytes.
+pub fn first_file_at(size: u64) -> u64 {
+    data_at(size) + CLUSTER
+}
+
+/// The ESP that holds `root`, for a partition at byte `offset` of its disk.
 pub fn volume(store: &Store, root: &[Entry], offset: u64, serial: u32) -> Result<Pieces> {
+    sized_volume(store, root, Extent { offset, size: SIZE }, serial)
+}
+
+/// `at` is a whole number of MiB.
+pub fn sized_volume(store: &Store, root: &[Entry], at: Extent, serial: u32) -> Result<Pieces> {
+    let size = at.size;
+    let count = (size - data_at(size)) / CLUSTER;
     let mut clusters = Clusters {
         store,
+        count,
         table: vec![0x0fff_ff00 | u32::from(MEDIA), END_OF_CHAIN],
         contents: Vec::new(),
     };
     clusters.directory(root, None)?;
 
-    let mut start = boot_sector(offset, serial);
-    start.extend(info_sector(clusters.table.len() as u32));
+    let mut start = boot_sector(at, serial);
+    start.extend(info_sector(count as u32, clusters.table.len() as u32));
     let start = store.put(&start)?;
     let table: Vec<u8> = clusters
         .table
@@ -68,22 +98,23 @@ pub fn volume(store: &Store, root: &[Entry], offset: u64, serial: u32) -> Result
         (0, start),
         (u64::from(BACKUP_SECTOR) * SECTOR, start),
         (RESERVED, table),
-        (RESERVED + TABLE_SIZE, table),
+        (RESERVED + table_size(size), table),
     ] {
         volume.pad_to(at);
         volume.push_object(object);
     }
-    volume.pad_to(DATA_AT);
+    volume.pad_to(data_at(size));
     for content in &clusters.contents {
         volume.append(content);
         volume.align(CLUSTER);
     }
-    volume.pad_to(SIZE);
+    volume.pad_to(size);
     Ok(volume)
 }
 
 struct Clusters<'a> {
     store: &'a Store,
+    count: u64,
     /// The allocation table, as far as it is used.
     table: Vec<u32>,
     /// Directories and files in the order of their clusters.
@@ -95,7 +126,7 @@ impl Clusters<'_> {
     fn allocate(&mut self, size: u64) -> Result<u32> {
         let (first, count) = (self.table.len() as u32, size.div_ceil(CLUSTER));
         ensure!(
-            u64::from(first - ROOT_CLUSTER) + count <= CAPACITY / CLUSTER,
+            u64::from(first - ROOT_CLUSTER) + count <= self.count,
             "the ESP is full"
         );
         if count == 0 {
@@ -196,7 +227,7 @@ fn record(name: ShortName, attributes: u8, cluster: u32, size: u32) -> Vec<u8> {
     record
 }
 
-fn boot_sector(offset: u64, serial: u32) -> Vec<u8> {
+fn boot_sector(Extent { offset, size }: Extent, serial: u32) -> Vec<u8> {
     let sectors = |bytes: u64| (bytes / SECTOR) as u32;
     let mut sector = b"\xeb\x58\x90MSWIN4.1".to_vec();
     sector.extend((SECTOR as u16).to_le_bytes());
@@ -206,8 +237,8 @@ fn boot_sector(offset: u64, serial: u32) -> Vec<u8> {
     sector.extend([2, 0, 0, 0, 0, MEDIA, 0, 0, 32, 0, 64, 0]);
     for field in [
         sectors(offset),
-        sectors(SIZE),
-        sectors(TABLE_SIZE),
+        sectors(size),
+        sectors(table_size(size)),
         0,
         ROOT_CLUSTER,
     ] {
@@ -227,8 +258,8 @@ fn boot_sector(offset: u64, serial: u32) -> Vec<u8> {
     sector
 }
 
-fn info_sector(next_free: u32) -> Vec<u8> {
-    let free = (CAPACITY / CLUSTER) as u32 + ROOT_CLUSTER - next_free;
+fn info_sector(clusters: u32, next_free: u32) -> Vec<u8> {
+    let free = clusters + ROOT_CLUSTER - next_free;
     let mut sector = b"RRaA".to_vec();
     sector.resize(484, 0);
     sector.extend(b"rrAa");

@@ -12,6 +12,7 @@ pub mod compare;
 pub mod esp;
 mod fat;
 mod gpt;
+pub mod iso;
 #[cfg(test)]
 mod tests;
 
@@ -244,7 +245,7 @@ fn esp(store: &Store, request: &DiskRequest, id: &str, at: Extent, serial: u32) 
 }
 
 /// The part of `file` that lies in `range`.
-pub(crate) fn slice(file: &Pieces, range: Range<u64>) -> Pieces {
+pub fn slice(file: &Pieces, range: Range<u64>) -> Pieces {
     let mut part = Pieces::default();
     for piece in file.pieces() {
         let (from, to) = (

@@ -24,7 +24,7 @@ pub(super) use build::{Builder, BuiltImage, build, pin};
 use known::Known;
 pub(super) use offer::offer;
 use publish::Publisher;
-use sign::Signing;
+pub(super) use sign::Signing;
 
 /// Build the node images, and print each pool's image ID
 #[derive(clap::Args)]

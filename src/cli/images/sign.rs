@@ -17,13 +17,14 @@ use crate::secure_boot::{Certificate, Key, parse_key};
 
 const KEY_VARIABLE: &str = "KBUILD_SECURE_BOOT_KEY_FILE";
 
+/// Read on first use and never again, since it may come from a pipe.
+static PAIR: OnceLock<Result<Option<RsaKeyPair>, String>> = OnceLock::new();
+
 /// Signs the images that have `secure_boot`.
 pub struct Signing<'a> {
     context: &'a Context,
     project: &'a Project,
     graph: &'a Graph,
-    /// Read on first use and never again, since it may come from a pipe.
-    pair: OnceLock<Result<Option<RsaKeyPair>, String>>,
 }
 
 impl<'a> Signing<'a> {
@@ -32,7 +33,6 @@ impl<'a> Signing<'a> {
             context,
             project,
             graph,
-            pair: OnceLock::new(),
         }
     }
 
@@ -84,13 +84,13 @@ impl<'a> Signing<'a> {
         self.project.cluster.images.get(name)?.secure_boot.as_ref()
     }
 
-    fn key(&self, name: &str) -> Result<Option<Key<'_>>> {
+    pub fn key(&self, name: &str) -> Result<Option<Key<'static>>> {
         let Some(certificate) = self.certificate(name) else {
             return Ok(None);
         };
         let what = format!("the key of images.{name}.secure_boot.certificate");
         let read = || key_from(KEY_VARIABLE, &what, parse_key).map_err(|it| format!("{it:#}"));
-        let pair = self.pair.get_or_init(read).as_ref();
+        let pair = PAIR.get_or_init(read).as_ref();
         let Some(pair) = pair.map_err(|message| anyhow!("{message}"))? else {
             bail!("image/{name} is to be signed; set {KEY_VARIABLE} to the file with {what}");
         };

@@ -37,6 +37,14 @@ pub struct InitrdRequest {
     pub extra: Tree,
 }
 
+/// An uncompressed archive, to follow an initrd.
+pub(super) fn of_one_file(name: &str, bytes: &[u8]) -> Result<Vec<u8>> {
+    let mut archive = Vec::new();
+    cpio::push_entry(&mut archive, name, [0o100_600, 0, 0], bytes)?;
+    cpio::push_trailer(&mut archive)?;
+    Ok(archive)
+}
+
 pub fn build(
     graph: &Graph,
     root: &Tree,

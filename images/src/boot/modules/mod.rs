@@ -17,6 +17,7 @@ use serde::{Deserialize, Serialize};
 use crate::content::{Content, ContentReader, PACK_VERSION, Pack, PackWriter, Packed};
 use crate::tree::{Node, Tree, join, split};
 use module::Module;
+pub(super) use module::firmware_of;
 use table::Table;
 
 const INDEX: Step = Step {

@@ -89,6 +89,18 @@ impl Module {
     }
 }
 
+/// The files that a module may ask for, relative to the firmware directory.
+pub fn firmware_of(path: &str, file: &[u8]) -> Result<Vec<String>> {
+    let bytes = decompress(path, file)?;
+    let elf = ElfFile64::<Endianness>::parse(bytes.as_slice())?;
+    let Some(section) = elf.section_by_name(".modinfo") else {
+        return Ok(Vec::new());
+    };
+    let fields = String::from_utf8_lossy(section.data()?);
+    let names = (fields.split('\0')).filter_map(|field| field.strip_prefix("firmware="));
+    Ok(names.map(String::from).collect())
+}
+
 fn decompress(path: &str, file: &[u8]) -> Result<Vec<u8>> {
     let decoder = deb::decoder(path, file)?;
     let mut bytes = Vec::new();
