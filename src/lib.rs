@@ -12,6 +12,7 @@ pub mod cluster;
 pub mod committed;
 pub mod converge;
 pub mod diff;
+pub mod dns;
 pub mod etcd;
 pub mod export;
 pub mod git;

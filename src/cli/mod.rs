@@ -5,6 +5,7 @@ mod cache;
 mod certs;
 mod context;
 mod diff;
+mod dns;
 mod etcd;
 mod fetch;
 mod groups;
@@ -76,6 +77,7 @@ enum Command {
     Certs(certs::Args),
     Secret(secret::Args),
     Etcd(etcd::Args),
+    Dns(dns::Args),
     Cache(cache::Args),
     Render(render::Args),
     Machines(machines::Args),
@@ -108,6 +110,7 @@ impl Command {
             Self::Certs(args) => certs::run(context, args),
             Self::Secret(args) => secret::run(context, args),
             Self::Etcd(args) => etcd::run(context, args),
+            Self::Dns(args) => dns::run(context, args),
             Self::Render(args) => render::run(context, args),
             Self::Cache(args) => cache::run(context, args),
             Self::Machines(args) => machines::run(context, args),

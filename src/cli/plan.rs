@@ -108,6 +108,7 @@ pub fn run(context: &Context, args: &Args) -> Result<()> {
                 ..
             } = checked(fleet.compare(&args.selection))?;
             super::cache::pin_nodes(context, &project, &survey, false);
+            super::dns::Step::find(context, &project, &args.selection, false)?.show(&mut plan);
             let saved =
                 (publication.check_read()).and_then(|()| save(&project, args, &goals, &plan));
             super::groups::remark(context, &project, &survey);

@@ -36,6 +36,9 @@ pub struct Args {
     /// The user has been asked already.
     #[arg(skip)]
     is_agreed: bool,
+    /// It serves another command, which a name server must not hold up.
+    #[arg(skip)]
+    is_step: bool,
 }
 
 pub fn run(context: &Context, args: &Args) -> Result<()> {
@@ -56,6 +59,7 @@ pub fn as_step(
         reach,
         is_agreed,
         config_only: true,
+        is_step: true,
         ..Args::default()
     };
     let (plan, unfinished) = converge(context, project, &args)?;
@@ -100,6 +104,9 @@ fn converge(context: &Context, project: &Project, args: &Args) -> Result<(Plan, 
     let mut comparison = checked(fleet.compare(selection))?;
     super::cache::pin_nodes(context, project, &comparison.survey, true);
     super::groups::remark(context, project, &comparison.survey);
+    let needs_dns = selection.is_everything() && !args.force && !args.is_step;
+    let mut dns = super::dns::Step::find(context, project, selection, needs_dns)?;
+    dns.show(&mut comparison.plan);
     if let Some(reviewed) = &reviewed {
         reviewed.check(&project.cluster, &comparison.goals, &comparison.plan)?;
     }
@@ -121,6 +128,8 @@ fn converge(context: &Context, project: &Project, args: &Args) -> Result<(Plan, 
     };
     fleet.while_holding(intent, comparison, |comparison| {
         let mut comparison = fleet.issue(comparison, selection, args.force)?;
+        dns.carry_out()?;
+        dns.show(&mut comparison.plan);
         fleet.publish_documents(&mut comparison, args.force)?;
         for line in fleet.prepare_launches(&comparison)? {
             output::note(&line);

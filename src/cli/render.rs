@@ -44,6 +44,8 @@ enum What {
     Terraform(super::terraform::Args),
     /// Each pool's image ID and the spec's settings, as variables for Terraform modules of your own
     Tfvars,
+    /// The records of the API, etcd's members and the hosts, as a zone file
+    Zone(super::dns::ZoneArgs),
 }
 
 #[derive(clap::Args)]
@@ -69,6 +71,7 @@ pub fn run(context: &Context, args: &Args) -> Result<()> {
         What::Policy { pool, member, .. } => policies(&project, pool.as_deref(), member.as_deref()),
         What::Terraform(args) => super::terraform::run(context, project, args),
         What::Tfvars => tfvars(context, &project),
+        What::Zone(args) => super::dns::render_zone(context, &project, args),
     }
 }
 

@@ -21,7 +21,9 @@ pub fn check_selection(selection: &Selection, project: &Project) -> Result<(), E
 
 /// Asks only on a terminal.
 pub fn confirm(context: &Context, comparison: &Comparison, changing: &str) -> Result<()> {
-    if !output::can_ask() || context.globals.yes || !comparison.has_work() {
+    let mut others = comparison.plan.others.iter();
+    let has_work = comparison.has_work() || others.any(|it| it.name == crate::dns::PLAN_NAME);
+    if !output::can_ask() || context.globals.yes || !has_work {
         return Ok(());
     }
     let mut plan = comparison.plan.clone();

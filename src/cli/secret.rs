@@ -146,6 +146,9 @@ fn set(context: &Context, project: &Project, short: &SecretName, value: Secret) 
         &match (changed, uses(&project.cluster).contains_key(short.as_str())) {
             (false, _) => format!("{short} already has that value"),
             _ if is_in_user_data => format!("set {short}; machines get it in new user data"),
+            (true, true) if uses(&project.cluster)[short.as_str()].contains("dns.key") => {
+                format!("set {short}, which signs updates of DNS")
+            }
             (true, true) => {
                 format!("set {short}; `kbuild reapply` sends it to the hosts that use it")
             }
@@ -224,6 +227,10 @@ fn uses(cluster: &Cluster) -> BTreeMap<&str, BTreeSet<String>> {
             let key = format!("pools.{}.store_credentials", pool.name);
             uses.entry(name.as_str()).or_default().insert(key);
         }
+    }
+    if let Some(crate::dns::Updates::Rfc2136 { key, .. }) = &cluster.dns.settings.updates {
+        let used_by = uses.entry(key.as_str()).or_default();
+        used_by.insert("dns.key".into());
     }
     uses
 }

@@ -90,6 +90,8 @@ pub struct Dns {
     /// The platform's name for it, where several zones have the same DNS name.
     pub zone_id: Option<String>,
     pub private: bool,
+    #[serde(skip)]
+    pub settings: crate::dns::Settings,
 }
 
 impl Dns {

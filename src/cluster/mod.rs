@@ -22,6 +22,7 @@ mod text;
 mod user_data;
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::net::IpAddr;
 use std::path::PathBuf;
 use std::sync::Arc;
 
@@ -121,12 +122,23 @@ pub struct Kubernetes {
     pub version: KubernetesVersion,
     /// Absent only while no pool with a Kubernetes role has a listed host.
     pub endpoint: Option<Endpoint>,
+    /// One control-plane host holds it at a time. Those are all listed.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub floating_address: Option<IpAddr>,
     pub pods: Cidr,
     pub services: Cidr,
     pub domain: DnsName,
     /// More names for the API server's certificate.
     pub extra_names: BTreeSet<Address>,
     pub options: crate::kubernetes::Options,
+}
+
+impl Kubernetes {
+    /// Whether the endpoint is the floating address, or a name, which is taken to lead there.
+    pub fn endpoint_floats(&self) -> bool {
+        let both = self.endpoint.as_ref().zip(self.floating_address);
+        both.is_some_and(|(endpoint, floating)| endpoint.host.ip().is_none_or(|ip| ip == floating))
+    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]

@@ -10,6 +10,8 @@ use crate::node::Bundle;
 pub const DATA: &str = "/var/lib/etcd";
 pub const CLIENT_PORT: u16 = 2379;
 pub const PEER_PORT: u16 = 2380;
+/// On loopback.
+pub const METRICS_PORT: u16 = 2381;
 /// For clients, peers and metrics.
 pub const EVENTS_PORTS: [u16; 3] = [2382, 2383, 2384];
 /// etcd reads it only when a member first starts, so a change restarts nothing.
@@ -58,7 +60,7 @@ fn add_one(member: &Member, etcd: &Etcd, bundle: &mut Bundle) {
     let (cluster, is_seat) = (member.cluster, member.pool.is_pulling_server());
     let (unit, members_env, metrics_port, suffix) = match etcd.name == Etcd::EVENTS {
         true => (Etcd::EVENTS, EVENTS_MEMBERS_ENV, EVENTS_PORTS[2], "-events"),
-        false => (Etcd::MAIN, MEMBERS_ENV, 2381, ""),
+        false => (Etcd::MAIN, MEMBERS_ENV, METRICS_PORT, ""),
     };
     let (name, host) = match is_seat {
         true => ("${SEAT_NAME}", "${SEAT_IP}"),

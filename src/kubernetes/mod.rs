@@ -7,6 +7,7 @@
 mod cloud;
 mod control_plane;
 mod etcd;
+mod floating_address;
 mod identity;
 mod joining;
 mod node;
@@ -140,6 +141,7 @@ pub fn shared(cluster: &Cluster, pool: &Pool, config: &Config) -> Result<Bundle>
     }
     if member.is_control_plane() {
         control_plane::add(&member, &mut bundle);
+        floating_address::add(&member, &mut bundle);
         joining::add_rules(&member, &mut bundle)?;
     }
     if member.runs(Component::Kubelet) {

@@ -193,6 +193,7 @@ pub fn api_names(cluster: &Cluster, kubernetes: &Kubernetes) -> Result<Vec<Addre
     names.extend(kubernetes.services.nth(1).map(Address::Ip));
     names.extend(kubernetes.endpoint.iter().map(|at| at.host.clone()));
     names.extend(seats::internal_endpoint(cluster).map(|at| at.host.clone()));
+    names.extend(kubernetes.floating_address.map(Address::Ip));
     names.extend(kubernetes.extra_names.iter().cloned());
     Ok(names)
 }

@@ -15,6 +15,7 @@ use super::judge::{add_first_labels, add_node_patch, from_report, masked_text, o
 use super::nodes::node_of;
 use super::{Goal, HostPlan, Other, Plan, PoolGoal, Selection, Stack, strays};
 use crate::cluster::{Cluster, Image, Pool};
+use crate::dns::{self, wanted::Wanted};
 use crate::lock::{self, Lock};
 use crate::machines::stand_in;
 use crate::node::{Entry, UnitState};
@@ -65,6 +66,15 @@ pub fn compare(old: Option<Version>, new: Version, selection: &Selection) -> Res
     }
     plan.others = pools(old.map(|old| old.cluster), new.cluster, selection)?;
     plan.others.extend(images(old, new, selection)?);
+    if new.cluster.dns.settings.updates.is_some() && selection.is_everything() {
+        let old = old.filter(|old| old.cluster.dns.settings.updates.is_some());
+        let old = old.map(|old| Wanted::of(old.cluster)).transpose()?;
+        let changes = dns::changes::between(old.as_ref(), &Wanted::of(new.cluster)?);
+        plan.others.push(Other {
+            name: dns::PLAN_NAME.into(),
+            causes: changes.iter().map(|it| it.describe()).collect(),
+        });
+    }
     if selection.holds_issuer(new.cluster) {
         plan.add_publication(&super::issuer::against(old, new)?);
     }

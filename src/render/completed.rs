@@ -16,6 +16,7 @@ use crate::cluster::{
     Cluster, Config, Content, Entry, FlagValue, Flags, Host, Image, MaxUnavailable, Pool, Probe,
     Site, UnitChoice,
 };
+use crate::dns::Updates;
 use crate::import::credentials;
 use crate::kubernetes::Options;
 use crate::provider::Settings;
@@ -108,12 +109,13 @@ fn probe(probe: &Probe) -> Value {
 }
 
 fn spec(cluster: &Cluster) -> Value {
-    let (kubernetes, dns) = (cluster.kubernetes.as_ref(), &cluster.dns);
+    let kubernetes = cluster.kubernetes.as_ref();
     json!({
         "cluster": {
             "name": cluster.name,
             "kubernetes": text(kubernetes.map(|it| &it.version)),
             "endpoint": text(kubernetes.and_then(|it| it.endpoint.as_ref())),
+            "floating_address": kubernetes.and_then(|it| it.floating_address),
             "domain": kubernetes.map(|it| &it.domain),
             "extra_names": texts(kubernetes.iter().flat_map(|it| &it.extra_names)),
         },
@@ -154,7 +156,7 @@ fn spec(cluster: &Cluster) -> Value {
             "platforms": table(&it.platforms, settings),
         })),
         "cloud": cluster.cloud.as_ref().map(cloud),
-        "dns": { "zone": dns.zone, "zone_id": dns.zone_id, "private": dns.private },
+        "dns": dns(&cluster.dns),
         "environment": cluster.environment.as_ref().map(|it| json!({
             "name": it.name,
             "hub": cluster.hub().or(it.is_hub.then_some(cluster)).map(|hub| &hub.name),
@@ -227,6 +229,21 @@ fn cloud(cloud: &Cloud) -> Value {
             "seats": Value::from_iter(it.seats.iter().map(seat)),
             "settings": settings(&it.settings),
         })),
+    })
+}
+
+fn dns(dns: &crate::cloud::Dns) -> Value {
+    let own = &dns.settings;
+    let (updates, server, key) = match &own.updates {
+        Some(Updates::Rfc2136 { server, key }) => (Some("rfc2136"), Some(server), Some(key)),
+        Some(Updates::Route53) => (Some("route53"), None, None),
+        None => (None, None, None),
+    };
+    json!({
+        "zone": dns.zone, "zone_id": dns.zone_id, "private": dns.private,
+        "domain": own.domain, "ttl": own.ttl, "api_addresses": own.api_addresses,
+        "name_servers": own.name_servers,
+        "updates": updates, "server": text(server), "key": key,
     })
 }
 

@@ -9,7 +9,7 @@ use super::images::needs_version;
 use super::pools::PoolKeys;
 use super::reader::{At, Findings};
 use super::settings::{KubernetesKeys, Ranges};
-use crate::cluster::{Cidr, Endpoint, Invalid, Role};
+use crate::cluster::{Address, Cidr, Endpoint, Invalid, Role};
 
 const API_PORT: u16 = 6443;
 const SSH_PORT: u16 = 22;
@@ -167,6 +167,12 @@ pub fn endpoint(pools: &[PoolKeys], keys: &KubernetesKeys) -> Option<Endpoint> {
             .as_ref()
             .map(|endpoint| endpoint.value.clone());
     }
+    if keys.has_floating_address {
+        return Some(Endpoint {
+            host: Address::Ip(keys.floating_address?),
+            port: API_PORT,
+        });
+    }
     let control = hosts_of(pools, |role| role == Role::ControlPlane);
     if let [only] = control[..] {
         let host = only.host.as_ref()?.address.clone();
@@ -183,7 +189,7 @@ pub fn endpoint(pools: &[PoolKeys], keys: &KubernetesKeys) -> Option<Endpoint> {
                 control.len()
             ),
             format!(
-                "add `endpoint = \"https://ADDRESS:{API_PORT}\"`, where all nodes reach the API"
+                "add `endpoint = \"https://ADDRESS:{API_PORT}\"`, where all nodes reach the API, or a `floating_address`"
             ),
         );
         keys.place.refuse_for_want_of("cluster.endpoint", invalid);

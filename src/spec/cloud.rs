@@ -1,4 +1,4 @@
-//! `[cloud]` and `[dns]`, and the platform's table of a pool that is one of the cloud's groups.
+//! `[cloud]`, and the platform's table of a pool that is one of the cloud's groups.
 
 use std::collections::BTreeMap;
 
@@ -6,26 +6,14 @@ use serde_json::{Map, Value};
 
 use super::keyed;
 use super::reader::{At, Field, Table};
+use crate::cloud::Etcd;
 use crate::cloud::derive::{self, Written, WrittenEtcd};
 use crate::cloud::keys::{self, Keys};
-use crate::cloud::{Dns, Etcd};
-use crate::cluster::{Cluster, ForeignName, Invalid, Name, Platform, one_of};
+use crate::cluster::{Cluster, Invalid, Name, Platform, one_of};
 use crate::provider::{Objection, Settings};
 
 pub const DEFAULT_NODES: &str = "10.0.0.0/16";
 const MOST_SUBNETS: usize = 200;
-
-pub fn dns(table: &mut Table) -> Dns {
-    let dns = Dns {
-        zone: table.optional("zone"),
-        zone_id: (table.optional::<ForeignName>("zone_id")).map(|it| it.to_string()),
-        private: table.or_default("private"),
-    };
-    if !table.has("zone") && !dns.is_empty() {
-        table.required::<&str>("zone", "\"example.com\"");
-    }
-    dns
-}
 
 /// As much of `[cloud]` as was valid.
 pub struct CloudKeys {

@@ -9,8 +9,10 @@ mod bootstrap;
 mod checks;
 mod cloud;
 mod config;
+mod dns;
 mod environment;
 mod files;
+mod floating_address;
 mod hosts;
 mod images;
 mod keyed;
@@ -85,7 +87,7 @@ fn cluster(
     let usual_nodes =
         (spec.has("cloud")).then(|| of_hub.as_deref().unwrap_or(cloud::DEFAULT_NODES));
     let ranges = spec.table("network", |table| settings::ranges(table, usual_nodes));
-    let dns = spec.table("dns", cloud::dns);
+    let dns = spec.table("dns", dns::read);
     let mut cloud = spec.table("cloud", CloudKeys::read);
     let options = spec.table("kubernetes", |table| kubernetes::options(table, files));
     let sources = spec.table("sources", settings::sources);
@@ -128,7 +130,7 @@ fn cluster(
         layers.pools.insert(pool.name.clone(), own);
         (pool.name.clone(), pool)
     });
-    let name = name?;
+    let (name, floating) = (name?, keys.floating_address);
     let mut cluster = Cluster {
         sites: providers.finish(&name),
         name,
@@ -158,7 +160,10 @@ fn cluster(
     cloud.add_to(&mut cluster, spec);
     layers.merge_into(&mut cluster, library);
     crate::image::tinkerbell::add_metadata_urls(&mut cluster);
+    floating_address::add_package(&mut cluster);
     if spec.place.is_all_valid() {
+        floating.inspect(|it| floating_address::check(spec, &cluster, *it));
+        dns::check(spec, &cluster);
         machines::check(spec, &cluster);
         cloud::check(spec, &cluster);
         service_accounts::check(spec, &cluster);

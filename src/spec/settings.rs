@@ -1,6 +1,7 @@
 //! The tables that a spec has once: `[cluster]`, `[network]`, `[sources]`, `[ssh]` and the like.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::net::IpAddr;
 use std::path::{Path, PathBuf};
 
 use kbuild_cache::bucket::Location;
@@ -25,6 +26,8 @@ pub struct KubernetesKeys<'d> {
     pub has_version: bool,
     pub has_endpoint: bool,
     pub endpoint: Option<At<'d, Endpoint>>,
+    pub has_floating_address: bool,
+    pub floating_address: Option<IpAddr>,
     pub version: Option<KubernetesVersion>,
     domain: Option<DnsName>,
     extra_names: Vec<Address>,
@@ -38,6 +41,8 @@ impl<'d> KubernetesKeys<'d> {
             has_endpoint: cluster.has("endpoint"),
             version: cluster.optional("kubernetes"),
             endpoint: cluster.optional("endpoint"),
+            has_floating_address: cluster.has("floating_address"),
+            floating_address: cluster.optional("floating_address"),
             domain: cluster
                 .or_parse("domain", "cluster.local")
                 .map(|domain| domain.value),
@@ -54,6 +59,7 @@ impl<'d> KubernetesKeys<'d> {
         Some(Kubernetes {
             version: self.version?,
             endpoint,
+            floating_address: self.floating_address,
             pods: ranges.pods.as_ref()?.value,
             services: ranges.services.as_ref()?.value,
             domain: self.domain?,

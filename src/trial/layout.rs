@@ -83,8 +83,16 @@ impl Layout {
             !members.is_empty(),
             "the spec lists no host, so there is nothing to try; give a pool `hosts`, or a `count` above 0"
         );
-        let endpoint = cluster.kubernetes.as_ref();
-        let endpoint = endpoint.and_then(|kubernetes| kubernetes.endpoint.as_ref());
+        let kubernetes = cluster.kubernetes.as_ref();
+        let endpoint = kubernetes.and_then(|kubernetes| kubernetes.endpoint.as_ref());
+        let floating = kubernetes.and_then(|kubernetes| kubernetes.floating_address);
+        if let Some(ip) = floating {
+            // The nodes hold it, so it gets no balancer.
+            owners.insert(ip, "the floating address");
+            if let Some(Address::Dns(dns)) = endpoint.map(|it| &it.host) {
+                layout.names.insert(dns.to_string(), ip);
+            }
+        }
         let endpoint_ip = endpoint.map(|endpoint| match &endpoint.host {
             Address::Ip(ip) => *ip,
             Address::Dns(dns) => layout.name(dns.as_str()),
@@ -104,6 +112,7 @@ impl Layout {
         }
         taken.extend(layout.hosts.values());
         let mut subnets = BTreeSet::from_iter(layout.hosts.values().map(|ip| subnet_of(*ip)));
+        subnets.extend(floating.map(|ip| shared_subnet(cluster, ip)));
         // An installed machine takes its subnet from the spec.
         let emptied = members.iter().filter(|one| one.is_empty);
         subnets.extend(emptied.filter_map(|one| Some(one.host?.metal.subnet?.net().trunc())));
@@ -242,6 +251,18 @@ fn subnet_of(ip: IpAddr) -> IpNet {
     net
 }
 
+/// The subnet of the `floating` address, which must hold the whole control plane.
+fn shared_subnet(cluster: &Cluster, floating: IpAddr) -> IpNet {
+    let mut net = subnet_of(floating);
+    let holders = (cluster.hosts()).filter(|(pool, _)| pool.role == Role::ControlPlane);
+    for ip in holders.filter_map(|(_, host)| host.address.ip()) {
+        while let Some(wider) = net.supernet().filter(|_| !net.contains(&ip)) {
+            net = wider;
+        }
+    }
+    net
+}
+
 /// An interface name within the kernel's 15 characters.
 fn interface(kind: char, of: &str) -> String {
     format!("{kind}{}", Digest::of(of.as_bytes()).short())
@@ -322,6 +343,16 @@ mod tests {
         let by_name = with("api.example");
         let listen = by_name.balancer.unwrap().listen;
         assert_eq!(listen, (by_name.names["api.example"], 443).into());
+    }
+
+    #[test]
+    fn a_floating_address_is_left_to_a_control_plane_in_one_subnet() {
+        let spec = "cluster = { name = 'a', kubernetes = '1.34', floating_address = '10.0.0.1' }
+             images.i = { base = 'debian:trixie', recipes = ['kubernetes'] }
+             pools.p = { role = 'control-plane', image = 'i', hosts.a = '10.0.1.9' }";
+        let layout = layout(spec, &[]).unwrap();
+        assert_eq!(layout.balancer, None);
+        assert_eq!(format!("{:?}", layout.gateways), "[10.0.0.2/23]");
     }
 
     #[test]

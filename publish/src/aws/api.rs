@@ -1,4 +1,4 @@
-//! Signed calls to EC2, Auto Scaling and the EBS direct API, and what their refusals mean.
+//! Signed calls to EC2, Auto Scaling, Route 53 and the EBS direct API, and what their refusals mean.
 
 use std::collections::BTreeSet;
 use std::fmt;
@@ -16,8 +16,9 @@ use serde_json::Value;
 use crate::Session;
 use crate::client::{Failure, Reply};
 
-const THROTTLED: [&str; 6] = [
+const THROTTLED: [&str; 7] = [
     "ConcurrentLimitExceededException",
+    "PriorRequestNotComplete",
     "RequestLimitExceeded",
     "RequestThrottled",
     "RequestThrottledException",
@@ -155,7 +156,7 @@ impl Api {
         Ok(result.unwrap_or(whole))
     }
 
-    fn call(
+    pub fn call(
         &self,
         service: Service,
         action: &str,

@@ -3,6 +3,7 @@
 mod api;
 pub mod groups;
 mod image;
+pub mod route53;
 mod snapshot;
 mod users;
 mod variables;

@@ -1,3 +1,5 @@
 //! Bare metal.
 
+mod address;
+mod dns;
 mod inventory;

@@ -22,6 +22,7 @@ pub enum Service {
     Ebs,
     AutoScaling,
     Ssm,
+    Route53,
 }
 
 impl Service {
@@ -32,6 +33,7 @@ impl Service {
             Self::Ebs => ("ebs", "ebs"),
             Self::AutoScaling => ("autoscaling", "auto_scaling"),
             Self::Ssm => ("ssm", "ssm"),
+            Self::Route53 => ("route53", "route_53"),
         }
     }
 }
@@ -83,7 +85,14 @@ impl Signer {
             .or(self.options.variable(&[&variable, "AWS_ENDPOINT_URL"]))
             .or(self.profile.get(&format!("{setting}.endpoint_url")))
             .or(self.profile.get("endpoint_url"));
-        let own = format!("https://{name}.{}.{}", self.region, domain(&self.region));
+        let (region, domain) = (&self.region, domain(&self.region));
+        let own = match service {
+            Service::Route53 if region.starts_with("us-gov-") => {
+                format!("https://{name}.us-gov.{domain}")
+            }
+            Service::Route53 => format!("https://{name}.{domain}"),
+            _ => format!("https://{name}.{region}.{domain}"),
+        };
         location::endpoint(given.unwrap_or(&own))
     }
 
