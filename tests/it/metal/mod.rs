@@ -2,4 +2,6 @@
 
 mod address;
 mod dns;
+mod install;
 mod inventory;
+mod iso;
