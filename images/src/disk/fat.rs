@@ -103,11 +103,13 @@ pub fn sized_volume(store: &Store, root: &[Entry], at: Extent, serial: u32) -> R
         volume.pad_to(at);
         volume.push_object(object);
     }
-    volume.pad_to(data_at(size));
+    let mut data = Pieces::default();
     for content in &clusters.contents {
-        volume.append(content);
-        volume.align(CLUSTER);
+        data.append(content);
+        data.align(CLUSTER);
     }
+    volume.pad_to(data_at(size));
+    volume.append(&data);
     volume.pad_to(size);
     Ok(volume)
 }

@@ -3,9 +3,12 @@
 use std::fs;
 
 use kbuild_agent::install::{SIGN, Ticket};
+use kbuild_images::Arch;
+use kbuild_images::disk::iso;
+use kbuild_store::{Pieces, Store};
 use serde_json::json;
 
-use super::install::machine::{MAC, Machine};
+use super::install::machine::{MAC, MIB, Machine, read};
 use crate::images::secure_boot::{KEY_VARIABLE, with_key};
 use crate::images::{EXAMPLE, shell};
 use crate::support::{AGENT, KBUILD, Project};
@@ -40,6 +43,47 @@ fn a_wrong_call_is_refused_before_any_build() {
     project.write("kbuild.toml", "cluster.name = 'demo'");
     wrong(&["--out", "a.iso"], "no machine to install");
     assert!(!project.path("kbuild.lock").exists());
+}
+
+#[test]
+#[ignore = "needs tests/run"]
+fn a_medium_of_any_size_has_a_sound_esp_and_tells_where_its_payload_is() {
+    let project = Project::empty();
+    let (store, path) = (
+        Store::open(&project.outside("store")).unwrap(),
+        project.path("a.iso"),
+    );
+    let file = |start: &[u8], size| {
+        let mut file = Pieces::default();
+        file.push_object(store.put(start).unwrap());
+        file.pad_to(size);
+        file
+    };
+    let medium = |size| {
+        let medium = iso::Medium {
+            arch: Arch::Amd64,
+            label: "LABEL",
+            set: "SET",
+            program: &file(b"program", 7),
+            payload: &file(b"payload", size),
+        };
+        iso::assemble(&store, &medium)
+    };
+    for size in [1, 300, 301, 302, 303, 4000] {
+        let (pieces, out) = (
+            medium(size * MIB).unwrap(),
+            fs::File::create(&path).unwrap(),
+        );
+        pieces.open(&store).unwrap().write_to(&out, &path).unwrap();
+        let offset = read(&path, 16 * 2048 + 883, 8).try_into().unwrap();
+        assert_eq!(read(&path, u64::from_le_bytes(offset), 7), b"payload");
+        let script = "sfdisk --verify a.iso | grep -q 'No errors'
+            mtype -i a.iso@@1M ::EFI/BOOT/BOOTX64.EFI
+            dd if=a.iso of=esp bs=1M skip=1 count=10 status=none
+            truncate --reference=a.iso --size=-2M esp; fsck.fat -n esp >&2";
+        assert_eq!(shell(&project, script).ok().text(), "program", "{size}");
+    }
+    assert!(medium(4096 * MIB).is_err());
 }
 
 mod full {
