@@ -77,10 +77,13 @@ fn a_medium_of_any_size_has_a_sound_esp_and_tells_where_its_payload_is() {
         pieces.open(&store).unwrap().write_to(&out, &path).unwrap();
         let offset = read(&path, 16 * 2048 + 883, 8).try_into().unwrap();
         assert_eq!(read(&path, u64::from_le_bytes(offset), 7), b"payload");
-        let script = "sfdisk --verify a.iso | grep -q 'No errors'
+        // Only the ESP's ends are copied out. The payload's holes lie between.
+        let script = "sfdisk --verify a.iso | grep 'No errors' >&2
             mtype -i a.iso@@1M ::EFI/BOOT/BOOTX64.EFI
-            dd if=a.iso of=esp bs=1M skip=1 count=10 status=none
-            truncate --reference=a.iso --size=-2M esp; fsck.fat -n esp >&2";
+            dd if=a.iso of=esp bs=1M skip=1 count=10 conv=sparse status=none
+            last=$(($(stat -c %s a.iso) / 1048576 - 24))
+            dd if=a.iso of=esp bs=1M skip=$((last + 1)) seek=$last count=22 conv=sparse status=none
+            fsck.fat -n esp >&2";
         assert_eq!(shell(&project, script).ok().text(), "program", "{size}");
     }
     assert!(medium(4096 * MIB).is_err());
