@@ -69,6 +69,21 @@ pub fn as_step(
     }
 }
 
+/// Prints no report. For a host that has just come to count. The user has been asked.
+pub fn one_host(context: &Context, name: &str) -> Result<()> {
+    let mut args = Args {
+        is_agreed: true,
+        ..Args::default()
+    };
+    args.selection.hosts.push(name.into());
+    let (plan, unfinished) = converge(context, &pinned(context)?, &args)?;
+    let errors = plan.hosts.into_iter().filter_map(|it| it.error);
+    match unfinished.into_iter().map(|it| it.why).chain(errors).next() {
+        Some(why) => anyhow::bail!("{name}: {}", crate::plan::printable(&why)),
+        None => Ok(()),
+    }
+}
+
 /// The project, with the programs pinned that its config names.
 pub fn pinned(context: &Context) -> Result<Project> {
     let mut project = Project::load(context)?;

@@ -109,7 +109,7 @@ fn find_in_cloud<'a>(
 
 fn find<'a>(cluster: &'a Cluster, typed: &str) -> Result<&'a Host, String> {
     let lower = typed.to_lowercase();
-    let hosts = || cluster.hosts().map(|(_, host)| host);
+    let hosts = || cluster.listed().map(|(_, host, _)| host);
     let named = |name: &str| hosts().find(|host| host.name.as_str() == name);
     let aliased = || named(lower.strip_suffix(&format!(".{}", cluster.name))?);
     if let Some(host) = named(&lower).or_else(aliased) {

@@ -9,7 +9,7 @@
 //!
 //! [`pools`] reads the pools that pull. Each that changes runs a [`course`], and its nodes sit in the
 //! same machine, in [`rounds`], with the steps of [`pulled`]. Last, [`replace`] renews the instances
-//! of scaling groups.
+//! of scaling groups. Apart from any rollout, [`retire`] takes listed machines out of the cluster.
 
 pub mod api;
 mod claim;
@@ -34,6 +34,7 @@ mod pulled;
 mod push;
 mod reboot;
 mod replace;
+mod retire;
 mod rewrite;
 mod rollback;
 mod rotation;
@@ -57,6 +58,7 @@ use time::OffsetDateTime;
 pub use drive::Watcher;
 pub use etcd::Source as EtcdSource;
 pub use images::Offer;
+pub use retire::Departure;
 pub use tally::Unfinished;
 
 use crate::cluster::{Cluster, Name};

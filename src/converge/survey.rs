@@ -8,9 +8,11 @@ use kbuild_store::{Unit, map_in_order};
 use super::api::Api;
 use super::gateway::Door;
 use super::{Fleet, exchange, origin};
-use crate::cluster::Host;
+use crate::cluster::{Host, Pool};
 use crate::pki::rotation::Journal;
-use crate::plan::{Answer, Checkout, EtcdMember, Goal, Nodes, PoolSurvey, Reached, Survey};
+use crate::plan::{
+    Answer, Checkout, EtcdMember, Goal, Nodes, PoolSurvey, Reached, Selection, Survey,
+};
 use crate::remote::Session;
 use crate::secrets::Secrets;
 
@@ -25,6 +27,24 @@ impl Fleet<'_> {
             };
             exchange::report(session, &request, &Vec::from_iter(goal.layers()), None)
         })
+    }
+
+    /// Like [`Self::survey`], but it soon gives up, and asks only hosts whose keys are pinned.
+    pub fn glance(&self, secrets: &Secrets, selection: &Selection) -> Result<Survey> {
+        let (gateway, remote) = (&self.gateway, &self.gateway.remote);
+        remote.be_brief();
+        let mut goals = Goal::all(self.cluster, secrets, selection)?;
+        goals.retain(|goal| remote.is_pinned(goal.host));
+        let mut survey = self.survey(&goals, secrets)?;
+        let has_nodes = |pool: &Pool| pool.has_nodes() && selection.holds_pool(&pool.name);
+        let is_asked = goals.iter().any(|goal| goal.pool.runs_kubernetes());
+        if !is_asked
+            && self.cluster.pools.values().any(has_nodes)
+            && gateway.api_hosts.iter().any(|host| remote.is_pinned(host))
+        {
+            self.list_nodes(&mut survey);
+        }
+        Ok(survey)
     }
 
     /// Like [`Self::survey`], but the reports say what going back a generation would do.

@@ -69,7 +69,7 @@ impl Member {
         (self.peer_urls.iter()).any(|own| own.eq_ignore_ascii_case(url))
     }
 
-    fn removal(&self, heir: Option<&Name>) -> Change {
+    pub fn removal(&self, heir: Option<&Name>) -> Change {
         Change::Remove {
             id: self.id,
             name: self.label(),

@@ -111,7 +111,7 @@ pub fn add_rules(member: &Member, bundle: &mut Bundle) -> Result<()> {
     if rules.pools.is_empty() {
         return Ok(());
     }
-    let hosts = || cluster.hosts().map(|(_, host)| host);
+    let hosts = || cluster.listed().map(|(_, host, _)| host);
     (rules.listed_names).extend(hosts().map(|host| host.name.to_string()));
     rules.listed_names.insert("localhost".into());
     rules.listed_names.extend(cloud::reserved_names(cluster));

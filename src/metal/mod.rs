@@ -3,4 +3,6 @@
 pub mod installer;
 pub mod network;
 pub mod record;
+pub mod redfish;
 pub mod seed;
+pub mod verbs;

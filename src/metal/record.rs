@@ -50,6 +50,8 @@ pub enum Duty {
     Serving,
     Detached,
     Deleted,
+    /// Deleted for as long as it has an order, and then serving.
+    Returning,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -61,6 +63,16 @@ pub enum Order {
     Overwrite,
     /// Erase this host's own system.
     Wipe,
+}
+
+impl Order {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Install => "install",
+            Self::Overwrite => "overwrite",
+            Self::Wipe => "wipe",
+        }
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -125,6 +137,7 @@ impl Record {
             Some(Duty::Serving) => None,
             Some(Duty::Detached) => Some(Idle::Detached),
             Some(Duty::Deleted) => Some(Idle::Deleted),
+            Some(Duty::Returning) => self.of(host).order.map(|_| Idle::Deleted),
         }
     }
 }

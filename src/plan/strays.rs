@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use serde::Serialize;
 
 use super::{EtcdMember, NodeState, Nodes, Survey};
-use crate::cluster::{Cluster, Host, Pool, Role};
+use crate::cluster::{Cluster, Host, Idle, Pool, Role};
 use crate::etcd::membership::Change;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
@@ -45,11 +45,15 @@ pub(super) fn find(cluster: &Cluster, survey: &Survey) -> Vec<Stray> {
         let gone = nodes
             .iter()
             .filter(|(name, node)| !listed.contains(name.as_str()) && !pulls(node));
-        let gone = gone.map(|(name, _)| name);
+        let idle = |name: &str| (cluster.pools.values()).find_map(|it| Some(it.idle.get(name)?.0));
+        let gone = (gone.map(|(name, _)| name)).filter(|name| idle(name) != Some(Idle::Detached));
         strays.extend(gone.map(|name| Stray {
             kind: StrayKind::Node,
             name: name.clone(),
-            how: node_steps(name),
+            how: match idle(name) {
+                Some(_) => vec![format!("kbuild machines delete {name}")],
+                None => node_steps(name),
+            },
         }));
     }
     let etcd_role = etcd_role(cluster);

@@ -47,18 +47,24 @@ impl Connection {
     }
 
     pub fn wait_longer(&self, extra: Duration) -> Result<()> {
+        self.wait_at_most(PATIENCE + extra)
+    }
+
+    pub fn wait_at_most(&self, silence: Duration) -> Result<()> {
         let stream = self.stream.get_ref();
-        Ok(stream.set_read_timeout(Some(PATIENCE + extra))?)
+        stream.set_write_timeout(Some(silence))?;
+        Ok(stream.set_read_timeout(Some(silence))?)
     }
 
     /// Skips banners and other noise, up to the first line that `pick` takes.
     pub fn await_line<T>(&mut self, pick: impl Fn(&str) -> Option<T>) -> Result<T> {
+        let patience = self.stream.get_ref().read_timeout()?.unwrap_or(PATIENCE);
         let mut noise = (&mut self.stream).take(MAX_NOISE_BYTES);
         loop {
             let mut line = Vec::new();
             match noise.read_until(b'\n', &mut line) {
                 Err(error) if error.kind() == ErrorKind::WouldBlock => {
-                    bail!("the host was silent for {} seconds", PATIENCE.as_secs())
+                    bail!("the host was silent for {} seconds", patience.as_secs())
                 }
                 Ok(0) if noise.limit() == 0 => bail!("the host's login prints over 1 MiB"),
                 Ok(0) | Err(_) => return Err(Ended.into()),

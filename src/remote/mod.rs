@@ -18,7 +18,7 @@ mod tunnel;
 use std::io::Write;
 use std::process::Command;
 use std::sync::{Arc, OnceLock};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::{Result, anyhow, bail, ensure};
 use kbuild_agent::protocol::{self, Request, Response};
@@ -34,6 +34,10 @@ use route::Route;
 pub use script::Script;
 use ssh::{Pins, Purpose, Ssh};
 pub use tunnel::Tunnel;
+
+/// How long a brief run lets a host be silent, and for how long it goes on logging in.
+const BRIEF_SILENCE: Duration = Duration::from_secs(10);
+const BRIEF_RUN: Duration = Duration::from_secs(25);
 
 /// The right to change the cluster, which may end.
 pub trait Permit: Send + Sync {
@@ -52,6 +56,7 @@ pub struct Remote<'a> {
     known_hosts: KnownHosts,
     agents: Agents<'a>,
     permit: PermitSlot,
+    brief_since: OnceLock<Instant>,
 }
 
 impl<'a> Remote<'a> {
@@ -63,7 +68,18 @@ impl<'a> Remote<'a> {
             known_hosts: KnownHosts::open(&places.known_hosts)?,
             agents: Agents::new(cluster, places),
             permit: PermitSlot::default(),
+            brief_since: OnceLock::new(),
         })
+    }
+
+    /// From now on, no key is pinned and no host is waited for long.
+    pub fn be_brief(&self) {
+        self.brief_since.get_or_init(Instant::now);
+    }
+
+    pub fn is_pinned(&self, host: &Host) -> bool {
+        let alias = route::Hop::host(self.cluster, host).alias;
+        self.known_hosts.has_all(&[alias]).unwrap_or(false)
     }
 
     /// From now on, no session asks for a change without it.
@@ -144,7 +160,7 @@ impl<'a> Remote<'a> {
     pub fn ssh_config(&self, others: &[Login]) -> Result<String> {
         let name = &self.cluster.name;
         let heading = format!("# The hosts of {name}, from `kbuild ssh-config`.\n");
-        let listed = self.cluster.hosts().map(|(_, host)| {
+        let listed = self.cluster.listed().map(|(_, host, _)| {
             let route = Route::to(self.cluster, host);
             (self.ssh).config(std::slice::from_ref(&route.last.alias), &route)
         });
@@ -164,9 +180,17 @@ impl<'a> Remote<'a> {
         extra: &[String],
         remote_command: &str,
     ) -> Result<Connection> {
+        if let Some(since) = self.brief_since.get() {
+            ensure!(since.elapsed() < BRIEF_RUN, "there was no time to ask it");
+            let is_pinned = self.known_hosts.has_all(&route.aliases())?;
+            ensure!(is_pinned, "a key on the way to it is not pinned");
+        }
         let pins = Pins::Scratch(&self.known_hosts);
         let command = self.ssh.command(route, purpose, pins, extra)?;
         let mut connection = Connection::open(command, remote_command)?;
+        if self.brief_since.get().is_some() {
+            connection.wait_at_most(BRIEF_SILENCE)?;
+        }
         let connected = bootstrap::await_login(&mut connection);
         let aliases = route.aliases();
         let pinned = self.known_hosts.pin(&aliases);

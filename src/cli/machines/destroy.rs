@@ -23,16 +23,18 @@ use crate::plan::Selection;
 pub struct Args {
     /// Only this pool; may be repeated
     #[arg(long = "pool", value_name = "POOL", value_delimiter = ',')]
-    pools: Vec<String>,
+    pub(super) pools: Vec<String>,
     /// Show what would be deleted, and change nothing
     #[arg(long)]
-    dry_run: bool,
+    pub(super) dry_run: bool,
     /// End the machines without evicting their pods, whatever disruption budgets say
     #[arg(long)]
-    no_drain: bool,
+    pub(super) no_drain: bool,
     /// Stop waiting after this long, such as 90s or 1h
     #[arg(long, value_name = "TIME", default_value = "30m")]
     timeout: Span,
+    #[command(flatten)]
+    pub(super) listed: super::listed::Options,
 }
 
 const UNCHANGED: &str = "nothing was deleted";

@@ -3,6 +3,7 @@
 use anyhow::{Context as _, Result, anyhow, bail, ensure};
 use serde_json::json;
 
+use super::print;
 use crate::cli::plan::Reach;
 use crate::cli::project::Project;
 use crate::cli::{Context, Exit, output};
@@ -84,13 +85,6 @@ pub fn run(context: &Context, project: &Project, verb: Verb, name: &str) -> Resu
         "action": verb_name, "machine": id, "node": node, "pool": pool.name, "gone": false,
     });
     print(context, report, &format!("{id} {outcome}"))
-}
-
-fn print(context: &Context, report: serde_json::Value, said: &str) -> Result<()> {
-    match context.globals.json {
-        true => output::json(&report),
-        false => output::line(said),
-    }
 }
 
 fn check_reach(project: &Project, selection: &Selection) -> Result<(), Exit> {

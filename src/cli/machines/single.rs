@@ -13,7 +13,7 @@ use crate::machines::writer::Writer;
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// The name of the Machine or of its Node, an instance's ID, or a seat
+    /// A listed host, the name of a Machine or of its Node, an instance's ID, or a seat
     pub(super) machine: String,
 }
 
@@ -24,6 +24,16 @@ pub struct DeleteArgs {
     /// End it without evicting its pods, whatever disruption budgets say
     #[arg(long)]
     pub(super) no_drain: bool,
+    #[command(flatten)]
+    pub(super) listed: super::listed::Options,
+}
+
+#[derive(clap::Args)]
+pub struct DetachArgs {
+    #[command(flatten)]
+    pub(super) which: Args,
+    #[command(flatten)]
+    pub(super) guard: super::listed::Guard,
 }
 
 /// Runs `act` on the machine as it is once the user has agreed, which may be much later.

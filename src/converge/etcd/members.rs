@@ -14,13 +14,14 @@ use crate::converge::{Comparison, Fleet, Unfinished, Watcher};
 use crate::etcd::check_flags;
 use crate::etcd::membership::{self, Change, Listed, Member, Membership};
 use crate::kubernetes::etcd_peer_url;
+use crate::metal::verbs;
 use crate::plan::rollout::{Command, Condition, Cordon, Event, Impact, Step, Work};
 use crate::plan::{Answer, Survey};
 
 /// The members, as one that has a quorum tells of them.
-struct View<'a> {
+pub(super) struct View<'a> {
     via: &'a Host,
-    members: Vec<Member>,
+    pub members: Vec<Member>,
 }
 
 impl<'a> Fleet<'a> {
@@ -68,7 +69,7 @@ impl<'a> Fleet<'a> {
                 found.changes = membership::changes(&listed, &members, &former);
                 found.refusal = (self.other_etcd(&found.changes))
                     .or_else(|| membership::refusal(&listed, &members, &found.changes))
-                    .or_else(|| self.stranded_server(&members, &found.changes));
+                    .or_else(|| self.stranded_server(&members, &found.changes, &[]));
             }
             Err(error) => self.progress.warn(&format!("{error:#}")),
         }
@@ -100,9 +101,15 @@ impl<'a> Fleet<'a> {
     }
 
     /// Members go before the API servers learn of new ones, and an earlier run may have left them out.
-    fn stranded_server(&self, members: &[Member], changes: &[Change]) -> Option<String> {
+    pub(super) fn stranded_server(
+        &self,
+        members: &[Member],
+        changes: &[Change],
+        leaving: &[verbs::Listed],
+    ) -> Option<String> {
         (changes.iter()).find(|it| matches!(it, Change::Remove { heir: None, .. }))?;
-        let host = self.gateway.api_hosts.iter().find(|host| {
+        let stays = |host: &&&Host| leaving.iter().all(|it| it.host.name != host.name);
+        let host = self.gateway.api_hosts.iter().filter(stays).find(|host| {
             let known =
                 (self.gateway.check_api(host)).and_then(|()| self.run_on(host, "known", &[]));
             known.is_ok_and(|urls| membership::strands(&urls, members, changes))
@@ -115,7 +122,7 @@ impl<'a> Fleet<'a> {
     }
 
     /// Never through the member `but`.
-    fn view(&self, but: Option<u64>) -> Result<View<'a>> {
+    pub(super) fn view(&self, but: Option<u64>) -> Result<View<'a>> {
         let mut last = anyhow!("none is healthy");
         for &via in &self.gateway.etcd_hosts {
             let asked = (self.gateway.check_etcd(via)).and_then(|_| self.members_at(via));
@@ -204,7 +211,7 @@ impl<'a> Fleet<'a> {
 
     // etcd refuses a change until its members have been connected for five seconds, and an answer
     // may be lost. So each attempt looks again.
-    fn remove(&self, change: &Change, id: u64) -> Result<()> {
+    pub(super) fn remove(&self, change: &Change, id: u64) -> Result<()> {
         persist(ASKING, || {
             let View { via, members } = self.view_for(change, Some(id))?;
             let Some(member) = members.iter().find(|it| it.id == id) else {

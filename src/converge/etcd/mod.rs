@@ -1,5 +1,6 @@
 //! Acts on etcd on listed hosts, through [`SCRIPT`]: its [`members`], [`snapshots`] and a [`restore`].
 
+mod leaving;
 mod members;
 mod restore;
 mod snapshots;

@@ -79,7 +79,7 @@ impl<'a> Retiree<'a> {
 }
 
 impl Fleet<'_> {
-    pub(super) fn check_permit(&self) -> Result<()> {
+    pub(in crate::converge) fn check_permit(&self) -> Result<()> {
         let permit = self.gateway.remote.permit();
         permit.map_or(Ok(()), |permit| permit.check().map(drop))
     }

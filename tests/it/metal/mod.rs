@@ -5,3 +5,5 @@ mod dns;
 mod install;
 mod inventory;
 mod iso;
+mod redfish;
+mod verbs;

@@ -1,5 +1,7 @@
 //! `kbuild hosts`
 
+mod join;
+
 use std::collections::BTreeMap;
 
 use anyhow::Result;
@@ -10,12 +12,14 @@ use super::project::Project;
 use super::{Context, Exit, groups, output};
 use crate::cluster::{Name, Pool, Role, one_of};
 use crate::groups::is_group;
+use crate::metal::verbs::Listed;
 use crate::plan::scaling::InstanceStatus;
 use crate::plan::{PoolSurvey, Selection, printable};
 use crate::pull::{Shelf, keys};
 use crate::remote::route::{self, Hop};
+use join::{Join, Standing};
 
-/// List the spec's hosts, the nodes that pull and the cloud's instances, contacting none of them
+/// List each pool's machines with their state and their Nodes; --offline contacts none
 #[derive(clap::Args)]
 pub struct Args {
     /// Only this pool's; may be repeated
@@ -38,6 +42,8 @@ struct Row<'a> {
     seat: Option<&'a Name>,
     #[serde(skip_serializing_if = "Option::is_none")]
     instance: Option<InstanceStatus>,
+    #[serde(flatten)]
+    standing: Standing,
 }
 
 pub fn run(context: &Context, args: &Args) -> Result<()> {
@@ -52,15 +58,22 @@ pub fn run(context: &Context, args: &Args) -> Result<()> {
         return Err(Exit::WrongCall(format!("there is no pool {unknown:?}; {remedy}")).into());
     }
     let is_wanted = |pool: &str| args.pools.is_empty() || args.pools.iter().any(|p| p == pool);
-    let hosts = cluster.hosts().filter(|(pool, _)| is_wanted(&pool.name));
+    let selection = Selection {
+        pools: args.pools.clone(),
+        hosts: Vec::new(),
+    };
+    let join = Join::find(context, &project, &selection)?;
+    let listed = Listed::all(cluster).filter(|it| is_wanted(&it.pool.name));
     let pulling = cluster
         .pulling_pools()
         .filter(|(pool, _)| is_wanted(&pool.name) && !is_group(cluster, pool));
     let (survey, logins) = groups::logins(context, &project, |pool| is_wanted(&pool.name));
     let pulling = Vec::from_iter(pulling.map(|(pool, _)| (pool, nodes(context, &project, pool))));
-    let mut rows = Vec::from_iter(hosts.map(|(pool, host)| {
+    let (mut rows, mut idle) = (Vec::new(), Vec::new());
+    for machine in listed {
+        let Listed { pool, host, .. } = machine;
         let own_bastion = route::own_bastion(cluster, host).map(|own| own.name.as_str());
-        Row {
+        let row = Row {
             name: &host.name,
             pool: &pool.name,
             role: pool.role,
@@ -71,8 +84,13 @@ pub fn run(context: &Context, args: &Args) -> Result<()> {
             bastion: cluster.ssh.bastion.as_deref().or(own_bastion),
             seat: None,
             instance: None,
+            standing: join.of(machine),
+        };
+        match machine.idle {
+            None => rows.push(row),
+            Some(_) => idle.push(row),
         }
-    }));
+    }
     for (pool, nodes) in &pulling {
         rows.extend(nodes.iter().map(|(name, status)| Row {
             name,
@@ -85,6 +103,7 @@ pub fn run(context: &Context, args: &Args) -> Result<()> {
             bastion: None,
             seat: None,
             instance: None,
+            standing: join.of_node(pool, name),
         }));
     }
     let machines = survey.groups.values().flatten().flat_map(|it| &it.machines);
@@ -102,48 +121,56 @@ pub fn run(context: &Context, args: &Args) -> Result<()> {
             bastion: route.bastions.last().map(|it| it.address.as_str()),
             seat: machine.and_then(|it| it.seat.as_ref()),
             instance: machine.map(InstanceStatus::from),
+            standing: join.of_node(login.pool, &login.name),
         }
     }));
-    let selection = Selection {
-        pools: args.pools.clone(),
-        hosts: Vec::new(),
-    };
     super::machines::remind(&project, &selection, "`kbuild plan -v` lists");
 
     if context.globals.json {
-        return output::json(&serde_json::json!({ "hosts": rows }));
+        return output::json(&Report { hosts: rows, idle });
     }
-    let header = ["HOST", "POOL", "ROLE", "ADDRESS", "IMAGE", "BASTION"].map(String::from);
-    let lines = rows.iter().map(|row| {
+    rows.extend(idle);
+    print(&rows, !machines.is_empty())
+}
+
+#[derive(Serialize)]
+struct Report<'a> {
+    hosts: Vec<Row<'a>>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    idle: Vec<Row<'a>>,
+}
+
+/// A column past the first six is there only if there is something to put in it.
+fn print(rows: &[Row], has_instances: bool) -> Result<()> {
+    const HEADINGS: [&str; 11] = [
+        "HOST", "POOL", "ROLE", "ADDRESS", "IMAGE", "BASTION", "SEAT", "ZONE", "STATE", "NODE",
+        "ORDER",
+    ];
+    let cells = Vec::from_iter(rows.iter().map(|row| {
+        let (instance, standing) = (row.instance.as_ref(), &row.standing);
         [
-            row.name.to_string(),
-            row.pool.to_string(),
-            row.role.to_string(),
-            row.address.clone().unwrap_or_else(|| "-".into()),
-            row.image.map_or("-", |name| name.as_str()).to_owned(),
-            row.bastion.unwrap_or("-").to_owned(),
+            Some(row.name.as_str()),
+            Some(row.pool.as_str()),
+            Some(row.role.name()),
+            row.address.as_deref(),
+            row.image.map(Name::as_str),
+            row.bastion,
+            row.seat.map(Name::as_str),
+            instance.map(|it| it.zone.as_str()),
+            instance.map(|it| it.state).or(standing.state),
+            standing.node.map(|it| it.name()),
+            standing.order.map(|it| it.name()),
         ]
-    });
-    let lines = std::iter::once(header).chain(lines);
-    if machines.is_empty() {
-        return output::table(&Vec::from_iter(lines));
-    }
-    let more = rows.iter().map(|row| {
-        let instance = row.instance.as_ref();
-        let zone = instance.map(|it| it.zone.as_str());
-        [
-            row.seat.map(|it| it.as_str()),
-            zone,
-            instance.map(|it| it.state),
-        ]
-    });
-    let more = std::iter::once(["SEAT", "ZONE", "STATE"].map(Some)).chain(more);
-    output::table(&Vec::from_iter(lines.zip(more).map(
-        |([a, b, c, d, e, f], more)| {
-            let [g, h, i] = more.map(|cell| printable(cell.unwrap_or("-")));
-            [a, b, c, d, e, f, g, h, i]
-        },
-    )))
+    }));
+    let always = if has_instances { 9 } else { 6 };
+    let is_shown = |at: &usize| *at < always || cells.iter().any(|row| row[*at].is_some());
+    let shown = Vec::from_iter((0..HEADINGS.len()).filter(is_shown));
+    let line = |row: &[Option<&str>; 11]| -> [String; 11] {
+        let cell = |at: &usize| printable(row[*at].unwrap_or("-"));
+        std::array::from_fn(|place| shown.get(place).map(cell).unwrap_or_default())
+    };
+    let headings = std::iter::once(line(&HEADINGS.map(Some)));
+    output::table(&Vec::from_iter(headings.chain(cells.iter().map(line))))
 }
 
 /// Those with a recent status. The listed hosts are of use even when the store cannot be read.
