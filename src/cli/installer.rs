@@ -6,7 +6,7 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context as _, Result, bail};
-use kbuild_store::{Graph, Pieces, Store};
+use kbuild_store::{Digest, Graph, Pieces, Store};
 use serde_json::json;
 
 use super::images::{self, Signing};
@@ -17,6 +17,7 @@ use crate::cluster::{Cluster, Host, Idle, Invalid, Pool, one_of};
 use crate::metal::installer::{Installer, SharedSigner, machine};
 use crate::metal::record::Order;
 use crate::metal::seed;
+use crate::secrets;
 
 /// Write an ISO file that installs listed machines from a disc or a USB stick
 #[derive(clap::Args)]
@@ -53,7 +54,11 @@ pub fn run(context: &Context, args: &Args) -> Result<()> {
         let order = (is_among(&args.overwrite).then_some(Order::Overwrite))
             .or(is_among(&args.reinstall).then_some(Order::Install));
         let seed = seed::of(cluster, pool, host, None)?;
-        machines.push(machine(host, order, Some(seed)));
+        let mut machine = machine(host, order, Some(seed));
+        if order.is_some() {
+            machine.order_id = Some(Digest::of(&secrets::random::<16>()?));
+        }
+        machines.push(machine);
     }
     let graph = context.graph()?;
     let installer = prepare(context, &project, &graph, image)?;

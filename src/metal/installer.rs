@@ -150,6 +150,7 @@ pub fn machine(host: &Host, order: Option<Order>, seed: Option<Seed>) -> Machine
             Order::Overwrite => install::Order::Overwrite,
             Order::Wipe => install::Order::Wipe,
         }),
+        order_id: None,
         seed,
     }
 }

@@ -65,6 +65,11 @@ impl FromStr for Choice {
 }
 
 impl Choice {
+    /// Whether no other disk can turn out to fit.
+    pub(super) fn is_unique(&self) -> bool {
+        matches!(self, Self::ById(_) | Self::Serial(_) | Self::Wwn(_))
+    }
+
     pub(super) fn matches(&self, drive: &Drive) -> bool {
         let (serial, wwn) = (folded(&drive.serial), bare_wwn(&folded(&drive.wwn)));
         match self {

@@ -34,7 +34,7 @@ pub fn decide<'a>(
     all: &'a [Candidate],
 ) -> Result<Action<'a>, String> {
     let host = &machine.host;
-    let own = |it: &'a Candidate| it.holds.as_ref().ok()?.own(&ticket.cluster, host);
+    let own = |it: &'a Candidate| it.holds.as_ref().ok()?.own(&ticket.cluster, machine);
     let is_system = |it: &Candidate| matches!(it.holds, Ok(Holds::System(_)));
     let owned = Vec::from_iter(all.iter().filter_map(|it| Some((it, own(it)?))));
 
@@ -64,9 +64,18 @@ pub fn decide<'a>(
     let holds = chosen.holds.as_ref();
     let holds = holds.map_err(|cause| format!("{device} cannot be read: {cause}"))?;
     let is_empty = matches!(holds, Holds::Nothing);
+    let mut beside = all.iter().filter(|it| it.drive.name != drive.name);
+    let is_by_name = matches!(choice, Some(Choice::Device(_)));
     if machine.order == Some(Order::Wipe) {
-        let why = || format!("no disk holds the system of {host}, and nothing else is wiped");
-        return is_empty.then_some(Action::Leave(drive)).ok_or_else(why);
+        let may_be_meant = |it: &Candidate| match it.holds {
+            Ok(Holds::Nothing) => false,
+            Ok(_) => is_by_name && it.drive.is_fixed,
+            Err(_) => true,
+        };
+        let is_wiped = is_empty && !beside.any(may_be_meant);
+        let why =
+            || format!("no disk is known to hold the system of {host}, and nothing else is wiped");
+        return is_wiped.then_some(Action::Leave(drive)).ok_or_else(why);
     }
     let mut others = owned.iter().filter(|(it, _)| it.drive.name != drive.name);
     if let Some((other, _)) = others.find(|(it, _)| is_system(it)) {
@@ -76,12 +85,21 @@ pub fn decide<'a>(
             other.drive.device()
         ));
     }
-    if !is_empty && own(chosen).is_none() && machine.order != Some(Order::Overwrite) {
+    let destroys = !is_empty && own(chosen).is_none();
+    if destroys && machine.order != Some(Order::Overwrite) {
         let order = match ticket.server {
             Some(_) => format!("run `kbuild machines install {host} --overwrite`"),
             None => format!("make the installer with `--overwrite {host}`"),
         };
         return Err(format!("{device} {holds}; to destroy that, {order}"));
+    }
+    let has_id = !(drive.serial.is_empty() && drive.wwn.is_empty());
+    if destroys && is_by_name && beside.any(|it| it.drive.is_fixed) && (has_id || !owned.is_empty())
+    {
+        return Err(format!(
+            "{device} {holds}, and which disk gets that name differs from boot to boot; \
+             to overwrite it, set the `disk` of {host} to its `serial=` or `wwn=`"
+        ));
     }
     if drive.sector != 512 {
         let sector = drive.sector;

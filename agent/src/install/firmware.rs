@@ -1,13 +1,15 @@
-//! UEFI's boot entry for the installed disk.
+//! What UEFI's variables keep: the boot entry of the installed disk, and orders carried out.
 
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
+use kbuild_store::Digest;
 
 use crate::slots::gpt::{self, SECTOR, Table};
 
 const VARIABLES: &str = "sys/firmware/efi/efivars";
 const GLOBAL: &str = "8be4df61-93ca-11d2-aa0d-00e098032b8c";
+const OWN: &str = "5d1c7a0e-3b94-4f62-9c58-e07a41b6d2f3";
 /// Non-volatile, and there both at boot and at run time.
 const ATTRIBUTES: [u8; 4] = [7, 0, 0, 0];
 const ACTIVE: [u8; 4] = [1, 0, 0, 0];
@@ -42,6 +44,22 @@ impl Firmware {
         };
         self.set("BootOrder", &self.order_without(number))?;
         Ok(fs_err::remove_file(self.path(&entry(number)))?)
+    }
+
+    /// This outlasts whatever becomes of the disk.
+    pub fn spend(&self, order: Digest) -> Result<()> {
+        Ok(fs_err::write(
+            self.spent(order),
+            [&ATTRIBUTES[..], &[1]].concat(),
+        )?)
+    }
+
+    pub fn is_spent(&self, order: Digest) -> bool {
+        self.spent(order).exists()
+    }
+
+    fn spent(&self, order: Digest) -> PathBuf {
+        self.0.join(format!("KbuildOrder{}-{OWN}", order.short()))
     }
 
     fn own(&self) -> Option<u16> {

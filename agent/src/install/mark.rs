@@ -12,6 +12,7 @@ use fs_err::os::unix::fs::FileExt;
 use kbuild_store::Digest;
 use serde::{Deserialize, Serialize};
 
+use super::Machine;
 use super::drive::Drive;
 use crate::slots::gpt::{self, SECTOR, Table};
 use crate::versioned;
@@ -28,8 +29,10 @@ const SAMPLE: u64 = 64 << 10;
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Mark {
     version: u32,
-    pub cluster: String,
-    pub host: String,
+    cluster: String,
+    host: String,
+    /// Another site may use the same names.
+    macs: Vec<String>,
     /// The UUIDs that the first partition may have: this install's, and the one that it replaces.
     pub esps: BTreeSet<String>,
     /// The types that partitions may have.
@@ -46,15 +49,24 @@ pub enum Holds {
 }
 
 impl Mark {
-    pub fn new(cluster: &str, host: &str) -> Self {
+    pub fn new(cluster: &str, machine: &Machine) -> Self {
         Self {
             version: VERSION,
             cluster: cluster.into(),
-            host: host.into(),
+            host: machine.host.clone(),
+            macs: machine.macs.clone(),
             esps: BTreeSet::new(),
             kinds: BTreeSet::new(),
             ticket: None,
         }
+    }
+
+    /// For an install over the one that left `old`, whose table stays this host's until it is gone.
+    pub fn after(mut self, old: Option<&Self>) -> Self {
+        if let Some(old) = old {
+            (self.esps, self.kinds) = (old.esps.clone(), old.kinds.clone());
+        }
+        self
     }
 
     pub fn write(&self, disk: &File) -> Result<()> {
@@ -108,24 +120,29 @@ impl Holds {
         Ok(Self::Nothing)
     }
 
-    /// Its mark, if it is that host's.
-    pub fn own(&self, cluster: &str, host: &str) -> Option<&Mark> {
+    /// Its mark, if it is that machine's.
+    pub fn own(&self, cluster: &str, machine: &Machine) -> Option<&Mark> {
         let (Self::Unfinished(mark) | Self::System(mark)) = self else {
             return None;
         };
-        (mark.cluster == cluster && mark.host == host).then_some(mark)
+        let shares_mac = mark.macs.iter().any(|mac| machine.macs.contains(mac));
+        (mark.cluster == cluster && mark.host == machine.host && shares_mac).then_some(mark)
     }
 }
 
 impl fmt::Display for Holds {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let (what, Mark { host, cluster, .. }) = match self {
+        let (what, mark) = match self {
             Self::Nothing => return f.write_str("is empty"),
             Self::Other => return f.write_str("holds data"),
             Self::Unfinished(mark) => ("an unfinished install", mark),
             Self::System(mark) => ("the system", mark),
         };
-        write!(f, "holds {what} of {host} in cluster {cluster}")
+        let (host, cluster, macs) = (&mark.host, &mark.cluster, mark.macs.join(" "));
+        write!(
+            f,
+            "holds {what} of {host} in cluster {cluster} (MAC {macs})"
+        )
     }
 }
 

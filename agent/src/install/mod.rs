@@ -72,22 +72,32 @@ struct Job<'a> {
 
 impl Job<'_> {
     fn carry_out(&self) -> Result<Report> {
-        let (ticket, machine) = (self.ticket, self.machine()?);
+        let (ticket, firmware) = (self.ticket, Firmware::of(self.root));
+        let mut machine = self.machine()?.clone();
+        let stamp = (ticket.image.id, &machine, &ticket.server);
+        let stamp = Digest::of(&serde_json::to_vec(&stamp)?);
+        if machine.order_id.is_some_and(|id| firmware.is_spent(id)) {
+            self.tell("this installer's order has been carried out before".into());
+            (machine.order, machine.order_id) = (None, None);
+        }
+        let machine = &machine;
         let choice = machine.disk.as_deref().map(str::parse::<Choice>);
         let choice = (choice.transpose()).map_err(|remedy| anyhow!("`disk` is wrong; {remedy}"))?;
+        let is_unique = choice.as_ref().is_some_and(Choice::is_unique);
+        if machine.order == Some(Order::Overwrite) && !is_unique {
+            self.tell("waiting for slow disks, before one is overwritten".into());
+            std::thread::sleep(self.wait / 2);
+        }
         let all = self.candidates(choice.as_ref())?;
-        let stamp = (ticket.image.id, machine, &ticket.server);
-        let stamp = Digest::of(&serde_json::to_vec(&stamp)?);
         let action = decide::decide(ticket, machine, choice.as_ref(), stamp, &all);
 
-        let firmware = Firmware::of(self.root);
         let tell = |text| self.tell(text);
         let target = |drive| Target {
             root: self.root,
             drive,
             tell: &tell,
         };
-        let warn = |error| tell(format!("cannot set the firmware's boot order: {error:#}"));
+        let warn = |error| tell(format!("cannot set the firmware's variables: {error:#}"));
         match action.map_err(|why| refusal(why, &all))? {
             Action::Install(drive, mark) => {
                 let (host, disk) = (&machine.host, drive.device());
@@ -102,12 +112,14 @@ impl Job<'_> {
                 }
                 let id = ticket.image.id.short();
                 tell(format!("installing {host} with image {id} on {drive}"));
-                let new = || Mark::new(&ticket.cluster, host);
+                let mark = Mark::new(&ticket.cluster, machine).after(mark);
                 let seed = || match &self.remote {
                     Some(remote) => remote.secrets(),
                     None => machine.seed.clone().context("the ticket has no seed"),
                 };
-                target(drive).install(mark.cloned().unwrap_or_else(new), stamp, stream, seed)?;
+                target(drive).install(mark, stamp, stream, seed)?;
+                let spent = machine.order_id.map_or(Ok(()), |id| firmware.spend(id));
+                spent.unwrap_or_else(warn);
                 firmware.prefer(&drive.path).unwrap_or_else(warn);
                 Ok(Report::Installed { disk })
             }

@@ -75,9 +75,7 @@ impl Target<'_> {
         self.claim(&disk, &mut mark)?;
         mark.esps = [esp.uuid.clone()].into();
 
-        // What the image leaves out is zero, which a used disk is not.
         zero(&disk, size.saturating_sub(mark::EDGE).max(CHUNK)..size)?;
-        zero(&disk, mark::AT + mark::SIZE..stream.contents.size)?;
         let boot_sector = self.copy(&disk, &mut stream, &esp)?;
         stream.table.create(&disk, size)?;
         drop(disk);
@@ -146,6 +144,15 @@ impl Target<'_> {
                 disk.write_all_at(&chunk, at)?;
                 written.push((at, digest));
             }
+        }
+        // What the image leaves out is zero, which a used disk is not. This may take minutes, which
+        // a server would not wait.
+        let mut from = mark::AT + mark::SIZE;
+        for at in written.iter().map(|it| it.0).chain([*size]) {
+            if from < at {
+                zero(disk, from..at)?;
+            }
+            from = at + CHUNK;
         }
         disk.sync_all()?;
 

@@ -224,6 +224,7 @@ impl Server {
                 macs: vec![MAC.into()],
                 disk: disk.map(String::from),
                 order,
+                order_id: None,
                 seed: None,
             }],
             server: Some(install::Server {

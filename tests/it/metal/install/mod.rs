@@ -67,6 +67,10 @@ fn an_empty_disk_is_installed_once_and_then_reinstalled_or_wiped_only_on_an_orde
     machine.refuses(&another, &["the system of w-1 in cluster demo"]);
     another.machines[0].order = Some(Order::Wipe);
     machine.refuses(&another, &["nothing else is wiped"]);
+    let mut namesake = newer.ticket(None, None);
+    namesake.machines[0].macs = vec!["52:54:00:00:00:99".into()];
+    root.write("sys/class/net/eth1/address", "52:54:00:00:00:99");
+    machine.refuses(&namesake, &[&format!("(MAC {MAC}); to destroy")]);
     let elsewhere = newer.ticket(Some("/dev/sda"), Some(Order::Overwrite));
     machine.refuses(&elsewhere, &["/dev/vda holds the system of w-1"]);
     assert_eq!(machine.disks(), on_disk);
@@ -229,6 +233,36 @@ fn a_choice_names_one_disk_or_stops_with_the_candidates() {
     ] {
         assert!(wrong.parse::<DiskChoice>().is_err(), "{wrong}");
     }
+}
+
+#[test]
+#[ignore = "needs tests/run"]
+fn an_order_reaches_no_disk_that_it_may_not_have_meant() {
+    let (machine, server) = (Machine::new(None), Server::new(1));
+    let used = |name, serial| {
+        let disk = machine.add_disk(name, DISK_SIZE, &[("serial", serial)]);
+        open(&disk).write_all_at(b"data", 4096).unwrap();
+    };
+    let overwrite = |disk| server.ticket(disk, Some(Order::Overwrite));
+    used("vda", "A");
+    let mut agent = machine.agent(&overwrite(None));
+    let mut agent = Background::start(agent.args(["--wait", "3600"]));
+    eventually("it waits", || agent.said().contains("slow disks"));
+    agent.signal(Signal::KILL);
+    assert!(agent.code().is_none() && machine.disks()[0].len() == 1);
+
+    used("vdb", "B");
+    machine.refuses(&overwrite(Some("vda")), &["from boot to boot"]);
+    machine.add_disk("vdc", DISK_SIZE, &[]);
+    let wipe = server.ticket(Some("vdc"), Some(Order::Wipe));
+    machine.refuses(&wipe, &["no disk is known"]);
+
+    // An installer that stays plugged in, while the disk goes on to another use.
+    let mut once = overwrite(Some("serial=A"));
+    once.machines[0].order_id = Some(server.contents.id);
+    machine.ends(&once, "installed");
+    used("vda", "A");
+    machine.refuses(&once, &["carried out before", "holds data"]);
 }
 
 #[test]
