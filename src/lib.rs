@@ -24,6 +24,7 @@ pub mod kubernetes;
 pub mod lock;
 pub mod machines;
 pub mod metal;
+pub mod netboot;
 pub mod node;
 pub mod pki;
 pub mod plan;

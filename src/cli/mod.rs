@@ -27,6 +27,7 @@ mod render;
 mod rollback;
 mod rollout;
 mod secret;
+mod serve;
 mod show;
 mod ssh;
 mod ssh_config;
@@ -83,6 +84,7 @@ enum Command {
     Machines(machines::Args),
     Installer(installer::Args),
     Try(trial::Args),
+    Serve(serve::Args),
 }
 
 impl Command {
@@ -116,6 +118,7 @@ impl Command {
             Self::Machines(args) => machines::run(context, args),
             Self::Installer(args) => installer::run(context, args),
             Self::Try(args) => trial::run(context, args),
+            Self::Serve(args) => serve::run(context, args),
         }
     }
 }

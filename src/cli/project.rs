@@ -37,31 +37,41 @@ impl Project {
 
     /// Also returns the warnings that it printed.
     pub fn load_with_warnings(context: &Context) -> Result<(Self, Vec<Diagnostic>)> {
-        Self::load_as(context, surrounding_trial()?.as_deref())
+        Self::load_as(context, surrounding_trial()?.as_deref(), false)
+    }
+
+    /// For a command that reads the spec again and again. It prints nothing, and fails with the first mistake.
+    pub fn load_quietly(context: &Context) -> Result<Self> {
+        Ok(Self::load_as(context, surrounding_trial()?.as_deref(), true)?.0)
     }
 
     /// As the trial kept in `trial`, an absolute path, sees it, and not the real cluster.
     pub fn load_in(context: &Context, trial: &Path) -> Result<Self> {
-        Ok(Self::load_as(context, Some(trial))?.0)
+        Ok(Self::load_as(context, Some(trial), false)?.0)
     }
 
-    fn load_as(context: &Context, trial: Option<&Path>) -> Result<(Self, Vec<Diagnostic>)> {
+    fn load_as(
+        context: &Context,
+        trial: Option<&Path>,
+        is_quiet: bool,
+    ) -> Result<(Self, Vec<Diagnostic>)> {
         let spec_path = named_path(context).map_or_else(nearest, Ok)?;
         let bytes = read(&spec_path)?;
         let mut folder = Folder::new(folder_of(&spec_path))?;
         trial.inspect(|it| folder.enter_trial(it));
         let checked = spec::parse(&spec_path.to_string_lossy(), &bytes, &folder);
-        print(&checked.diagnostics);
+        let mut errors = (checked.diagnostics.iter()).filter(|it| it.severity == Severity::Error);
+        if !is_quiet {
+            print(&checked.diagnostics);
+        } else if let Some(it) = errors.next() {
+            anyhow::bail!("{}:{}: {}; {}", it.file, it.line, it.cause, it.remedy);
+        }
         let Some(mut cluster) = checked.value else {
             if context.globals.json {
                 // A closed pipe must not turn an invalid spec into a success.
                 let _ =
                     output::json(&json!({ "valid": false, "diagnostics": checked.diagnostics }));
             }
-            let errors = checked
-                .diagnostics
-                .iter()
-                .filter(|found| found.severity == Severity::Error);
             output::note(&format!(
                 "{} has {}",
                 spec_path.display(),

@@ -64,13 +64,11 @@ impl KnownHosts {
         if !pinned.is_empty() {
             return Err(self.changed(alias));
         }
-        // In order of name, so that the file does not depend on which host answered first.
-        let line = format!("{alias} {}", key.join(" "));
-        let mut lines: Vec<&str> = text.lines().collect();
-        let place = lines.iter().position(|other| *other > line.as_str());
-        lines.insert(place.unwrap_or(lines.len()), &line);
-        let text = lines.join("\n") + "\n";
-        Ok(atomic::write(&self.path, text.as_bytes(), 0o644)?)
+        write(
+            &self.path,
+            text.lines().collect(),
+            Some(&format!("{alias} {}", key.join(" "))),
+        )
     }
 
     /// The error to give if what ssh `said` is that a key has changed.
@@ -87,6 +85,50 @@ impl KnownHosts {
             shell_word(alias)
         )
     }
+}
+
+/// The names that have a pin, in lower case.
+pub struct Pinned(BTreeSet<String>);
+
+impl Pinned {
+    pub fn read(path: &Path) -> Result<Self> {
+        let text = read(path)?.to_ascii_lowercase();
+        let names = text
+            .lines()
+            .filter_map(|line| line.split_whitespace().next());
+        Ok(Self(
+            names
+                .flat_map(|it| it.split(','))
+                .map(String::from)
+                .collect(),
+        ))
+    }
+
+    pub fn has(&self, alias: &str) -> bool {
+        self.0.contains(alias)
+    }
+}
+
+/// Forgets the keys of `alias`, and pins `key`, as `TYPE BASE64`, in their place.
+pub fn repin(path: &Path, alias: &str, key: Option<&str>) -> Result<()> {
+    let _turn = crate::committed::take_turn(path.parent().unwrap_or(Path::new(".")))?;
+    let text = read(path)?;
+    let others = text.lines().filter(|line| keys(line, alias).is_empty());
+    write(
+        path,
+        others.collect(),
+        key.map(|key| format!("{alias} {key}")).as_deref(),
+    )
+}
+
+fn write<'a>(path: &Path, mut lines: Vec<&'a str>, new: Option<&'a str>) -> Result<()> {
+    // In order of name, so that the file does not depend on which host answered first.
+    if let Some(line) = new {
+        let place = lines.iter().position(|other| *other > line);
+        lines.insert(place.unwrap_or(lines.len()), line);
+    }
+    let text = String::from_iter(lines.into_iter().flat_map(|line| [line, "\n"]));
+    Ok(atomic::write(path, text.as_bytes(), 0o644)?)
 }
 
 fn read(path: &Path) -> Result<String> {

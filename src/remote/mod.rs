@@ -29,6 +29,7 @@ use agent::Agents;
 use bootstrap::Choice;
 use connection::Connection;
 use known_hosts::KnownHosts;
+pub use known_hosts::{Pinned, repin};
 pub use places::{KNOWN_HOSTS, Places};
 use route::Route;
 pub use script::Script;

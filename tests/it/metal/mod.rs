@@ -5,5 +5,6 @@ mod dns;
 mod install;
 mod inventory;
 mod iso;
+mod netboot;
 mod redfish;
 mod verbs;

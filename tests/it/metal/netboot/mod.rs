@@ -1,0 +1,6 @@
+//! `kbuild serve`
+
+mod full;
+mod packets;
+mod rack;
+mod serve;
