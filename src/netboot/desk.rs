@@ -317,8 +317,7 @@ impl Desk {
             }
             let places = &roll.places;
             let host_key = HostKey::generate().map_err(trouble)?;
-            let seed =
-                seed::of(&roll.cluster, places, pool, host, Some(&host_key)).map_err(trouble)?;
+            let seed = seed::of(&roll.cluster, pool, host, Some(&host_key)).map_err(trouble)?;
             let sealed = seed
                 .seal(key)
                 .map_err(|error| Refusal::bad(format!("{error:#}")))?;

@@ -186,7 +186,7 @@ impl Source<'_> {
         let old = old.filter(|old| old.cluster.images == cluster.images);
         let mut installers = old.map_or_else(BTreeMap::new, |old| old.installers.clone());
         for (pool, host, image) in Roll::installable(cluster, selection) {
-            seed::of(cluster, &project.places, pool, host, None)
+            seed::of(cluster, pool, host, None)
                 .with_context(|| format!("{} cannot be installed", host.name))?;
             if !installers.contains_key(image) {
                 let installer = super::installer::prepare(
