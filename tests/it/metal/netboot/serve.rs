@@ -68,16 +68,16 @@ impl Rack {
         })
     }
 
+    fn ticket(&self, program: &[u8]) -> Ticket {
+        self.project.write("program", program);
+        let words = ["-aom1", r#"{"version":1,"cluster":.*"#, "program"];
+        Ticket::parse(&run(self.project.command("grep").args(words)).ok().stdout).unwrap()
+    }
+
     fn post(&self, from: &Net, url: &str, body: &[u8]) -> Ran {
         self.project.write("body", body);
         self.curl(from, &["--data-binary", "@body", url])
     }
-}
-
-fn ticket(program: &[u8]) -> Ticket {
-    let text = String::from_utf8_lossy(&program[program.len().saturating_sub(1 << 20)..]);
-    let start = text.rfind(r#"{"version":1,"cluster":"#).unwrap();
-    Ticket::parse(text[start..].lines().next().unwrap().as_bytes()).unwrap()
 }
 
 fn socket(net: &Net, port: u16) -> UdpSocket {
@@ -162,7 +162,7 @@ fn only_listed_machines_are_answered_and_secrets_go_out_once() {
     let block = ask(&slow, read, "192.0.2.1:69");
     assert_eq!(ask(&slow, b"", "192.0.2.1:69"), block, "it is sent again");
 
-    let given = ticket(&program);
+    let given = rack.ticket(&program);
     let server = given.server.unwrap();
     assert_eq!(
         (&*given.machines[0].host, &*server.address.to_string()),
@@ -215,7 +215,7 @@ fn only_listed_machines_are_answered_and_secrets_go_out_once() {
         .ok()
         .says(&["lease of 192.0.2.22 obtained from 192.0.2.1"]);
     let boot = |net| {
-        ticket(&rack.curl(net, &[FILE]).ok().stdout)
+        rack.ticket(&rack.curl(net, &[FILE]).ok().stdout)
             .server
             .unwrap()
             .url
