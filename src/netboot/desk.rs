@@ -46,6 +46,7 @@ pub struct Desk {
 struct State {
     boots: BTreeMap<Name, Boot>,
     phases: BTreeMap<Name, Phase>,
+    is_stale: bool,
 }
 
 /// A listed machine's interface, at the address that it has for now.
@@ -96,7 +97,15 @@ impl Desk {
     }
 
     pub fn set_roll(&self, roll: Roll) {
+        let mut state = lock(&self.state);
         *lock(&self.roll) = roll.into();
+        state.boots.values_mut().for_each(|it| it.program = None);
+        state.is_stale = false;
+    }
+
+    /// Says whether the roll lags behind the spec. No order goes out then: it may be meant for another disk.
+    pub fn set_stale(&self, is_stale: bool) {
+        lock(&self.state).is_stale = is_stale;
     }
 
     pub fn phases(&self) -> BTreeMap<Name, Phase> {
@@ -211,6 +220,9 @@ impl Desk {
     fn begin(&self, roll: &Roll, one: Listed, client: Client) -> Result<Program> {
         let (mut state, name) = (lock(&self.state), &one.host.name);
         let order = Self::order(roll, one.host)?;
+        if order.is_some() && state.is_stale {
+            bail!("its order waits until the changed spec has been read, and its images are built");
+        }
         let is_same = |it: &&Boot| {
             (it.client, it.order) == (client, order) && Arc::ptr_eq(&it.installer, one.installer)
         };
@@ -271,7 +283,7 @@ impl Desk {
         };
         let one = roll.find(client.mac).ok_or_else(unknown)?;
         let (mut state, name) = (lock(&self.state), &one.host.name);
-        let State { boots, phases } = &mut *state;
+        let State { boots, phases, .. } = &mut *state;
         let is_its = |boot: &&mut Boot| {
             boot.client == client
                 && verify_slices_are_equal(boot.token.as_bytes(), token.as_bytes()).is_ok()

@@ -24,6 +24,7 @@ const PAUSE: Duration = Duration::from_secs(3);
 const TICK: Duration = Duration::from_millis(100);
 /// Servers take minutes to test their memory, so silence is news only after this long.
 const USUAL_START: Duration = Duration::from_secs(600);
+const LONGEST_START: Duration = Duration::from_secs(1800);
 /// Another run may hold the cluster's claim, or the machine may not have settled.
 const ATTEMPTS: u32 = 3;
 const BETWEEN_ATTEMPTS: Duration = Duration::from_secs(20);
@@ -45,12 +46,19 @@ struct Joining<'a> {
     options: Vec<OsString>,
     /// Installed before this run, and not yet known to have joined.
     earlier: BTreeSet<Name>,
+    /// Whether a machine fails that could otherwise be waited for without end.
+    gives_up: bool,
     start: Instant,
     /// When each was first found silent.
     since: BTreeMap<Name, Instant>,
 }
 
-pub fn start(context: &Context, desk: &Arc<Desk>, signals: &Arc<Signals>) -> Result<()> {
+pub fn start(
+    context: &Context,
+    desk: &Arc<Desk>,
+    signals: &Arc<Signals>,
+    gives_up: bool,
+) -> Result<()> {
     let (globals, roll) = (&context.globals, desk.roll());
     let record = Record::read(&roll.places.record_dir)?;
     let may_wait = |host: &&Host| match record.of(&host.name).stage {
@@ -79,6 +87,7 @@ pub fn start(context: &Context, desk: &Arc<Desk>, signals: &Arc<Signals>) -> Res
             signals: &signals,
             options,
             earlier,
+            gives_up,
             start,
             since: BTreeMap::new(),
         }
@@ -136,24 +145,24 @@ impl Joining<'_> {
         for (&(pool, host), found) in hosts.iter().zip(ask(roll, &hosts)?) {
             let name = &host.name;
             let found = found.unwrap_or_else(|error| {
-                if self
+                let silence = self
                     .since
                     .entry(name.clone())
                     .or_insert_with(Instant::now)
-                    .elapsed()
-                    > USUAL_START
-                {
-                    desk.tell(
-                        Kind::Waiting,
-                        Some(name),
-                        format!("gives no login; look at its console: {error:#}"),
-                    );
+                    .elapsed();
+                let text = format!("gives no login; look at its console: {error:#}");
+                if self.gives_up && silence > LONGEST_START {
+                    desk.tell(Kind::Failed, Some(name), text);
+                    desk.advance(name, Phase::Failed);
+                } else if silence > USUAL_START {
+                    desk.tell(Kind::Waiting, Some(name), text);
                 }
                 Found::Absent
             });
             if found != Found::Absent {
                 desk.confirm(roll, host)?;
                 self.earlier.remove(name);
+                self.since.remove(name);
             }
             let idle = Record::read(&roll.places.record_dir)?.idle(name, host.metal.spare);
             let finish = |why: &str| {
@@ -205,6 +214,16 @@ impl Joining<'_> {
         }
         self.signals.is_rolling_out.store(true, SeqCst);
         self.join(&next);
+        let is_left_out = |it: &Joiner| policy::is_server(it.role) && !next.contains(&&it.name);
+        if all
+            .iter()
+            .any(|it| policy::is_server(it.role) && next.contains(&&it.name))
+            && all.iter().any(is_left_out)
+        {
+            let text = "run `kbuild reapply`, so that the other hosts learn of it";
+            self.desk
+                .tell(Kind::Warning, next.first().map(|it| it.as_str()), text);
+        }
         self.signals.is_rolling_out.store(false, SeqCst);
         Ok(())
     }
@@ -217,15 +236,22 @@ impl Joining<'_> {
             names if names.is_empty() => "the control plane, which `kbuild reapply` sets up".into(),
             names => names,
         };
+        let phases = self.desk.phases();
+        let mut servers = all.iter().filter(|it| policy::is_server(it.role));
+        let failed =
+            servers.find(|it| self.gives_up && phases.get(&it.name) == Some(&Phase::Failed));
         for one in all
             .iter()
             .filter(|it| it.is_awaited && it.found == Found::New)
         {
-            self.desk.tell(
-                Kind::Waiting,
-                Some(&one.name),
-                format!("is up, and waits for {why}"),
-            );
+            let (kind, text) = match failed {
+                Some(it) => (Kind::Failed, format!("cannot join without {}", it.name)),
+                None => (Kind::Waiting, format!("is up, and waits for {why}")),
+            };
+            self.desk.tell(kind, Some(&one.name), text);
+            if failed.is_some() {
+                self.desk.advance(&one.name, Phase::Failed);
+            }
         }
     }
 

@@ -88,7 +88,7 @@ pub fn run(context: &Context, args: &Args) -> Result<()> {
     remark(&desk)?;
     desk.tell(Kind::Listening, None, listening);
     if !args.no_join {
-        join::start(context, &desk, &signals)?;
+        join::start(context, &desk, &signals, args.until_done)?;
     }
     let (mut next_look, mut told) = (Instant::now(), None);
     while !interrupt.has_come() {
@@ -98,6 +98,7 @@ pub fn run(context: &Context, args: &Args) -> Result<()> {
         }
         let start = Instant::now();
         if let Err(error) = source.refresh(&desk) {
+            desk.set_stale(true);
             desk.tell(
                 Kind::Warning,
                 None,
@@ -135,7 +136,12 @@ pub fn run(context: &Context, args: &Args) -> Result<()> {
         thread::sleep(TICK);
     }
     let tally = Tally::of(&desk, args)?;
+    let was_idle = desk.phases().is_empty();
     std::mem::forget(desk.close());
+    if !was_idle && !desk.roll().places.is_trial() {
+        let text = "commit kbuild.machines and kbuild.known_hosts: a checkout that still has an order would carry it out again";
+        desk.tell(Kind::Warning, None, text);
+    }
     desk.tell(Kind::Ended, None, tally.describe());
     let is_whole = tally.failed.is_empty() && tally.due.is_empty() && tally.busy.is_empty();
     match args.until_done && !is_whole {
@@ -210,7 +216,9 @@ impl Source<'_> {
     fn refresh(&mut self, desk: &Desk) -> Result<()> {
         let (project, old) = (Project::load_quietly(self.context)?, desk.roll());
         let has_same_lock = crate::lock::read(&project.dir)? == self.lock;
-        if has_same_lock && project.cluster == old.cluster {
+        let is_same = has_same_lock && project.cluster == old.cluster;
+        desk.set_stale(!is_same);
+        if is_same {
             return Ok(());
         }
         desk.set_roll(self.roll(project, has_same_lock.then_some(&*old))?);

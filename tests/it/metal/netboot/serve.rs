@@ -204,7 +204,12 @@ fn only_listed_machines_are_answered_and_secrets_go_out_once() {
         .replace(r#"stage = "entrusted""#, r#"order = "install""#);
     project.write("record", record);
     fs::rename(project.path("record"), project.path("kbuild.machines")).unwrap();
+    project.edit("[ssh]", "[shh]");
+    hear(&serve, "the spec stays as it was last read");
+    rack.curl(&one, &[FILE]).exits(52);
+    hear(&serve, "its order waits");
     project.edit("00:00:22", "00:00:99");
+    project.edit("[shh]", "[ssh]");
     hear(&serve, r#""event":"reloaded""#);
     let lease = format!(
         "{} udhcpc -fnq -i eth0 -s /bin/true -V PXEClient:Arch:00007",
