@@ -134,6 +134,11 @@ pub(super) fn command(
             cards += &format!(",bootindex={}", boot.network_rank() + index);
         }
     }
+    if boot.network.is_some() {
+        // The firmware would remember the way that it took last, and try that first.
+        let [_, variables] = firmware(machine.arch)?;
+        copy_disk(&variables, &trial.host_dir(name).join("variables.fd"), 0)?;
+    }
     let drives = match machine.empty {
         Some(_) => empty::arguments(trial, machine, boot)?,
         None => SEEDED.split(' ').map(String::from).collect(),
