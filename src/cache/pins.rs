@@ -49,7 +49,7 @@ pub fn note_images(
 
 /// A node that was not asked, or did not answer, keeps its pins until it is known to have left.
 pub fn note_nodes(bucket: &dyn Bucket, cluster: &Cluster, survey: &Survey) -> Result<()> {
-    let listed = BTreeSet::from_iter(cluster.hosts().map(|(_, host)| host.name.as_str()));
+    let listed = BTreeSet::from_iter(cluster.listed().map(|(_, host, _)| host.name.as_str()));
     let may_exist = |holder: &str| match holder.split_once('/') {
         None => listed.contains(holder),
         Some((pool, node)) => match survey.pools.get(pool) {

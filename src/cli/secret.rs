@@ -228,6 +228,10 @@ fn uses(cluster: &Cluster) -> BTreeMap<&str, BTreeSet<String>> {
             uses.entry(name.as_str()).or_default().insert(key);
         }
     }
+    for name in (cluster.listed()).filter_map(|(_, host, _)| host.metal.bmc_credentials.as_ref()) {
+        let used_by = uses.entry(name.as_str()).or_default();
+        used_by.insert("metal.bmc_credentials".into());
+    }
     if let Some(crate::dns::Updates::Rfc2136 { key, .. }) = &cluster.dns.settings.updates {
         let used_by = uses.entry(key.as_str()).or_default();
         used_by.insert("dns.key".into());

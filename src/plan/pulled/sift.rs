@@ -28,7 +28,7 @@ impl PoolSurvey {
 
 impl Survey {
     pub fn sift_pools(&mut self, cluster: &Cluster, now: OffsetDateTime) {
-        let listed = BTreeSet::from_iter(cluster.hosts().map(|(_, host)| &host.name));
+        let listed = BTreeSet::from_iter(cluster.listed().map(|(_, host, _)| &host.name));
         let interval = cluster.pull.as_ref().map(|pull| pull.interval.duration());
         let last_beat = now - HEARTBEAT - 2 * interval.unwrap_or_default();
         let last_beat = last_beat.unix_timestamp().try_into().unwrap_or(0);

@@ -3,9 +3,9 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 
-use crate::cluster::{Invalid, nearest};
+use crate::cluster::{Invalid, Mac, nearest};
 
-const NEEDED: [&str; 3] = ["name", "mac", "address"];
+pub const NEEDED: [&str; 3] = ["name", "mac", "address"];
 const COLUMNS: [&str; 6] = ["name", "mac", "address", "disk", "bmc", "spare"];
 const SEPARATORS: [u8; 4] = *b",;\t|";
 const MAX_TITLE_ROWS: usize = 100;
@@ -37,48 +37,81 @@ pub fn read(text: &str) -> Sheet {
         return sheet;
     }
     for cells in records(text, separator).skip(skipped + 1) {
-        let Some(first) = cells.iter().find(|it| !it.text.is_empty()) else {
-            continue;
-        };
-        // A listing of several pages repeats its header.
-        if first.text.starts_with(['#', '`']) || missing(&cells).is_empty() {
-            continue;
+        if let Err(error) = sheet.add(cells, &columns, separator as char) {
+            sheet.errors.push(error);
         }
-        let span = first.span.clone();
-        let extra = cells.iter().skip(columns.len());
-        if let Some(extra) = extra.into_iter().find(|it| !it.text.is_empty()) {
-            let remedy = format!(
-                "put quotes around a cell that holds {:?}",
-                separator as char
-            );
-            let invalid = Invalid::new("this row has more cells than the header", remedy);
-            sheet.errors.push((extra.span.clone(), invalid));
-            continue;
-        }
-        let named = columns
-            .iter()
-            .zip(cells)
-            .filter_map(|(name, it)| Some(((*name)?, it)));
-        let row = named.filter(|(_, cell)| !cell.text.is_empty()).collect();
-        sheet.rows.push((row, span));
     }
     sheet
 }
 
 impl Sheet {
+    /// No host may go missing unnoticed, since `reapply` would take it to have left.
+    fn add(
+        &mut self,
+        cells: Vec<Cell>,
+        columns: &[Option<&'static str>],
+        separator: char,
+    ) -> Result<(), (Range<usize>, Invalid)> {
+        let refuse = |cell: &Cell, cause: &str, remedy: &str| {
+            Err((cell.span.clone(), Invalid::new(cause, remedy)))
+        };
+        let is_mac = |text: &str| Mac::list(text.trim_matches(['"', ' '])).is_ok();
+        let holds_rows = |cell: &&Cell| {
+            let mut later = cell.text.lines().skip(1);
+            later.any(|line| line.contains(separator) && line.split(separator).any(is_mac))
+        };
+        if let Some(cell) = cells.iter().find(holds_rows) {
+            let cause = "a quote that opens here runs on over other hosts' rows";
+            return refuse(cell, cause, "close it, or remove it");
+        }
+        let mut filled = cells.iter().enumerate().filter(|it| !it.1.text.is_empty());
+        let Some((index, first)) = filled.next() else {
+            return Ok(());
+        };
+        // A rank such as "#2" is no comment.
+        let mut after_hash = first.text.chars().skip(1);
+        let is_rank = columns.get(index) == Some(&None)
+            && after_hash.next().is_some_and(|it| it.is_ascii_digit());
+        if first.text.starts_with(['#', '`']) && !is_rank {
+            return Ok(());
+        }
+        // A listing of several pages repeats its header.
+        if missing(&cells).is_empty() {
+            let named = |all: &[Option<&'static str>]| {
+                Vec::from_iter((0..).zip(all.to_vec()).filter(|it| it.1.is_some()))
+            };
+            let own = Vec::from_iter(cells.iter().map(|it| column(&it.text)));
+            let cause = "this header differs from the first";
+            return match named(&own) == named(columns) {
+                true => Ok(()),
+                false => refuse(first, cause, "give all rows the same columns"),
+            };
+        }
+        if let Some((_, extra)) = filled.find(|(index, _)| *index >= columns.len()) {
+            let remedy = format!("put quotes around a cell that holds {separator:?}");
+            return refuse(extra, "this row has more cells than the header", &remedy);
+        }
+        let span = first.span.clone();
+        let named = columns.iter().zip(cells);
+        let named = named.filter_map(|(name, it)| Some(((*name)?, it)));
+        let row = named.filter(|(_, cell)| !cell.text.is_empty()).collect();
+        self.rows.push((row, span));
+        Ok(())
+    }
+
     /// Columns with other names are the user's own.
     fn columns(&mut self, header: &[Cell]) -> Vec<Option<&'static str>> {
         let columns = Vec::from_iter(header.iter().map(|it| column(&it.text)));
         let mut seen = Vec::new();
         for (Cell { text, span }, name) in header.iter().zip(&columns) {
-            match (name, nearest(text, &COLUMNS)) {
+            match (name, meant(text, &columns)) {
                 (Some(name), _) if seen.contains(name) => {
                     let cause = format!("two columns are `{name}`");
                     let invalid = Invalid::new(cause, "rename or remove one");
                     self.errors.push((span.clone(), invalid));
                 }
                 (Some(name), _) => seen.push(name),
-                (None, Some(meant)) if !columns.contains(&Some(meant)) => {
+                (None, Some(meant)) => {
                     let cause = format!("the column {text:?} is not read");
                     let invalid = Invalid::new(cause, format!("did you mean `{meant}`?"));
                     self.warnings.push((span.clone(), invalid));
@@ -99,6 +132,21 @@ fn column(title: &str) -> Option<&'static str> {
         "bmcaddress" | "bmcip" | "bmcurl" => Some("bmc"),
         other => COLUMNS.into_iter().find(|name| *name == other),
     }
+}
+
+/// The column that one which is not read may have been meant as.
+fn meant(title: &str, columns: &[Option<&str>]) -> Option<&'static str> {
+    let title = title.to_lowercase();
+    let mut words = title
+        .split(|it: char| !it.is_alphabetic())
+        .filter(|it| !it.is_empty());
+    // Such as "MAC 2", beside "MAC".
+    if words.clone().eq(["mac"]) {
+        return Some("mac");
+    }
+    let is_absent = |name: &&str| !columns.contains(&Some(*name));
+    let in_words = words.find_map(|word| column(word).filter(is_absent));
+    in_words.or(nearest(&title, &COLUMNS).filter(is_absent))
 }
 
 fn missing(cells: &[Cell]) -> Vec<&'static str> {

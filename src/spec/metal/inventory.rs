@@ -74,7 +74,9 @@ impl File<'_> {
         column: &str,
         parse: impl Fn(&str) -> Result<T, Invalid>,
     ) -> Option<T> {
-        let cell = row.get(column)?;
+        let is_blank = |text: &str| ["-", "n/a", "none"].contains(&&*text.to_lowercase());
+        let is_optional = !csv::NEEDED.contains(&column);
+        let cell = (row.get(column)).filter(|it| !(is_optional && is_blank(&it.text)))?;
         let key = format!("{KEY}.{column}");
         self.check(&key, cell.span.clone(), parse(&cell.text))
     }
@@ -84,10 +86,7 @@ impl File<'_> {
             let span = row.get(column).map_or(start, |it| &it.span);
             Spot::Cell(self.origin(&format!("{KEY}.{column}"), span.clone()))
         };
-        if let Some(column) = ["name", "mac", "address"]
-            .iter()
-            .find(|it| !row.contains_key(*it))
-        {
+        if let Some(column) = csv::NEEDED.iter().find(|it| !row.contains_key(*it)) {
             let cause = format!("this row has no `{column}`");
             let invalid = Invalid::new(cause, "fill it in, or begin the row with `#`");
             self.check::<()>(KEY, start.clone(), Err(invalid));
@@ -123,7 +122,7 @@ impl File<'_> {
 fn yes_or_no(text: &str) -> Result<bool, Invalid> {
     match &*text.to_lowercase() {
         "yes" | "y" | "true" | "1" | "x" | "spare" => Ok(true),
-        "no" | "n" | "false" | "0" | "-" => Ok(false),
+        "no" | "n" | "false" | "0" => Ok(false),
         _ => Err(Invalid::not(
             text,
             "yes or no",

@@ -42,6 +42,7 @@ fn an_export_reads_like_a_clean_file() {
     for export in [
         "\u{feff}Rack 4, row B;;\r\n;;\r\nSPARE;Host Name;IP Address;Notes;MAC\r\nNo; TWO ;192.0.2.20;\"a;\r\nb\";52-54-00-00-00-2A\r\n;;;\r\nTRUE;old;192.0.2.30;;525400000030\r\n",
         "```\rname,mac,address,spare\rtwo,52540000002a,192.0.2.20\rold,525400000030,192.0.2.30,1\r```\r",
+        "No,name,mac,address,spare,bmc\n#1,two,52540000002a,192.0.2.20,-,n/a\n#2,old,525400000030,192.0.2.30,1,N/A\n",
         "sep=\t\nname\tmac\taddress\tspare\n# gone\n\ntwo\t5254.0000.002a\t192.0.2.20\nname\tmac\taddress\tspare\nold\t52:54:0:0:0:30\t192.0.2.30\tx",
     ] {
         project.write("hosts.csv", export);
@@ -77,6 +78,11 @@ fn a_bad_row_is_refused_at_its_line() {
             "x,52:54:00:00:00:30,192.0.2.30,,root:hunter2@198.51.100.3",
             "no login",
         ),
+        ("name,mac,address,spare", "differs from the first"),
+        (
+            "x,525400000030,192.0.2.30,\"sda\ny,525400000040,192.0.2.40",
+            "a quote that opens here",
+        ),
         ("x,5.254E+11,192.0.2.30", "not a MAC address"),
         ("x,,192.0.2.30", "has no `mac`"),
         ("x,52:54:00:00:00:30,192.0.3.30", "outside the node range"),
@@ -110,8 +116,14 @@ fn a_file_with_no_usable_header_says_why() {
         project.write("hosts.csv", bytes);
         (project.kbuild(&["validate"]).exits(2)).says(&["hosts.csv", cause]);
     }
-    project.write("hosts.csv", "name,mac,address,spares\n");
-    (project.kbuild(&["validate"]).ok()).says(&["did you mean `spare`"]);
+    for (title, meant) in [
+        ("spares", "spare"),
+        ("Spare (y/n)", "spare"),
+        ("MAC 2", "mac"),
+    ] {
+        project.write("hosts.csv", format!("name,mac,address,{title}\n"));
+        (project.kbuild(&["validate"]).ok()).says(&[&format!("did you mean `{meant}`")]);
+    }
 }
 
 #[test]
