@@ -171,10 +171,12 @@ pub struct Step {
     pending: Option<Pending>,
     /// Whether a failure stops the run.
     is_needed: bool,
+    /// The API's name moves to a floating address, which no host may hold yet.
+    is_late: bool,
 }
 
 impl Step {
-    /// With a selection, only the API's and those hosts' names are looked at, and none is removed.
+    /// With a selection, only those hosts' names are looked at, and the API's if it has no record.
     pub fn find(
         context: &Context,
         project: &Project,
@@ -192,17 +194,38 @@ impl Step {
         }
         let hosts = selection.hosts(cluster).into_iter();
         let hosts = BTreeSet::from_iter(hosts.map(|(_, host)| host.name.as_str()));
+        let floating = cluster
+            .kubernetes
+            .as_ref()
+            .and_then(|it| it.floating_address);
+        let mut is_late = false;
         let found = Wanted::of(cluster).and_then(|wanted| {
-            let is_selected = |name: &str| match wanted.hosts.get(name) {
-                _ if selection.is_everything() => true,
-                Some(host) => hosts.contains(host.as_str()),
-                None => wanted.names.contains_key(name),
+            let is_api =
+                |name: &str| wanted.names.contains_key(name) && !wanted.hosts.contains_key(name);
+            let find = |with_api: bool| {
+                let is_selected = |name: &str| match wanted.hosts.get(name) {
+                    _ if selection.is_everything() => true,
+                    Some(host) => hosts.contains(host.as_str()),
+                    None => with_api && is_api(name),
+                };
+                Pending::find(context, project, updates, &wanted, &is_selected)
             };
-            Pending::find(context, project, updates, &wanted, &is_selected)
+            let pending = find(true)?;
+            let mut changes = pending.changes.changes.iter();
+            match changes.find(|it| is_api(&it.name) && !it.from.is_empty()) {
+                Some(_) if !selection.is_everything() => return find(false),
+                Some(api) => {
+                    is_late =
+                        floating.is_some_and(|ip| api.to.contains(&ip) && !api.from.contains(&ip))
+                }
+                None => {}
+            }
+            Ok(pending)
         });
         let mut step = Self {
             pending: None,
             is_needed,
+            is_late,
         };
         match found {
             Ok(pending) => step.pending = Some(pending),
@@ -222,7 +245,22 @@ impl Step {
             }));
     }
 
-    pub fn carry_out(&mut self) -> Result<()> {
+    pub fn after_hosts(&mut self, are_all_done: bool) -> Result<()> {
+        match self.pending.as_mut().filter(|_| self.is_late) {
+            Some(pending) if are_all_done => return pending.carry_out(),
+            Some(_) => output::warning(
+                "DNS records stay as they are until the hosts hold the floating address",
+            ),
+            None => return Ok(()),
+        }
+        self.pending = None;
+        Ok(())
+    }
+
+    pub fn before_hosts(&mut self) -> Result<()> {
+        if self.is_late {
+            return Ok(());
+        }
         match self.pending.as_mut().map(Pending::carry_out) {
             Some(Err(error)) => self.fail(error),
             _ => Ok(()),

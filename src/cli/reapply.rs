@@ -143,8 +143,7 @@ fn converge(context: &Context, project: &Project, args: &Args) -> Result<(Plan, 
     };
     fleet.while_holding(intent, comparison, |comparison| {
         let mut comparison = fleet.issue(comparison, selection, args.force)?;
-        dns.carry_out()?;
-        dns.show(&mut comparison.plan);
+        dns.before_hosts()?;
         fleet.publish_documents(&mut comparison, args.force)?;
         for line in fleet.prepare_launches(&comparison)? {
             output::note(&line);
@@ -153,6 +152,8 @@ fn converge(context: &Context, project: &Project, args: &Args) -> Result<(Plan, 
             output::note(&line);
         }
         let unfinished = fleet.carry_out(errand, &comparison, &mut rollout::Meter::new(context));
+        dns.after_hosts(unfinished.is_empty() && !args.config_only)?;
+        dns.show(&mut comparison.plan);
         if unfinished.is_empty() && comparison.is_whole(args.force) {
             fleet.record_spec();
         }

@@ -4,17 +4,19 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
 use kbuild_cache::bucket::Options;
 use kbuild_publish::Session;
 use kbuild_publish::aws::route53::{HostedZone, RecordSet};
 
-use super::{Found, Kind, Server, Set, Swap, Value};
+use super::{Found, Kind, Server, Set, Swap, Value, is_within};
 use crate::cluster::Cluster;
 
 pub struct Route53 {
     zone: HostedZone,
     sets: BTreeMap<String, Vec<RecordSet>>,
+    /// The names below which other zones answer.
+    delegated: Vec<String>,
     pending: Vec<String>,
 }
 
@@ -28,14 +30,18 @@ impl Route53 {
             progress: Arc::new(kbuild_store::Silent),
         };
         let dns = &cluster.dns;
+        let apex = zone;
         let zone = HostedZone::find(zone, dns.zone_id.as_deref(), dns.private, session)?;
         let mut sets: BTreeMap<_, Vec<_>> = BTreeMap::new();
+        let mut delegated = Vec::new();
         for set in zone.record_sets()? {
+            delegated.extend((set.kind == "NS" && set.name != apex).then(|| set.name.clone()));
             sets.entry(set.name.clone()).or_default().push(set);
         }
         Ok(Self {
             zone,
             sets,
+            delegated,
             pending: Vec::new(),
         })
     }
@@ -43,6 +49,9 @@ impl Route53 {
 
 impl Server for Route53 {
     fn read(&mut self, name: &str, kind: Kind) -> Result<Found> {
+        if let Some(child) = self.delegated.iter().find(|it| is_within(name, it)) {
+            bail!("{child} is delegated to a zone of its own; set `dns.zone` to that");
+        }
         let mut found = Found::default();
         for set in self.sets.get(name).into_iter().flatten() {
             if set.kind == "CNAME" || set.kind == kind.name() && set.is_routed {

@@ -12,6 +12,7 @@ hold() {
   fi
   interface=$(interface_of "$NODE_IP") || { echo "no interface has $NODE_IP" >&2 && exit 1; }
   for peer in $HOLDERS; do [ "$peer" = "$NODE_IP" ] || peers+=("$peer"); done
+  # A new host hears from no peer until they know of it. It knows more of them, so they give way.
   # With no peer keepalived would use multicast, which other clusters hear. Nothing listens at $ADDRESS.
   cat >"$run/keepalived.conf" <<END
 global_defs {
@@ -32,6 +33,7 @@ vrrp_script api {
 vrrp_instance api {
   state BACKUP
   nopreempt
+  priority $((100 + ${#peers[@]}))
   interface $interface
   virtual_router_id 107
   advert_int 1

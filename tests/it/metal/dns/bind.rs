@@ -237,6 +237,38 @@ fn plan_shows_and_reapply_carries_out_but_not_offline_or_in_a_trial() {
 
 #[test]
 #[ignore = "needs tests/run"]
+fn the_apis_name_waits_for_the_hosts_before_it_moves_to_a_floating_address() {
+    let bind = Bind::start("");
+    // No ssh server listens for this host, so no rollout ends well.
+    let project = bind.project(
+        "images.node.recipes = ['kubernetes']
+        [pools.control]
+        role = 'control-plane'
+        image = 'node'
+        hosts.cp-1 = { address = '127.0.0.1', port = 9 }
+        [cluster]
+        name = 'demo'
+        kubernetes = '1.34'
+        endpoint = 'https://api.demo.example.com:6443'
+        [dns]
+        zone = 'example.com'\n",
+    );
+    dns(&project, "apply");
+    let before = bind.addresses();
+    project.edit("[dns]", "floating_address = '192.0.2.100'\n[dns]");
+    for more in [&["--host", "cp-1"][..], &[]] {
+        run(project
+            .command(KBUILD)
+            .args(["reapply", "--force"])
+            .args(more))
+        .exits(1);
+        assert_eq!(bind.addresses(), before);
+    }
+    assert!(dns(&project, "plan").contains("→ 192.0.2.100"));
+}
+
+#[test]
+#[ignore = "needs tests/run"]
 fn a_wrong_key_or_zone_is_explained() {
     let bind = Bind::start("");
     let project = bind.project(SPEC);

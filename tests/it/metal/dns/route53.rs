@@ -76,5 +76,15 @@ mod full {
         assert!(has("192.0.2.22") && !has("192.0.2.21"));
         dns("destroy").ok();
         assert_eq!(listed(), before);
+
+        let delegation = format!(
+            "<ChangeResourceRecordSetsRequest {space}><ChangeBatch><Changes><Change>\
+             <Action>CREATE</Action><ResourceRecordSet><Name>demo.example.com.</Name><Type>NS</Type>\
+             <TTL>60</TTL><ResourceRecords><ResourceRecord><Value>ns.example.net.</Value>\
+             </ResourceRecord></ResourceRecords></ResourceRecordSet></Change></Changes>\
+             </ChangeBatch></ChangeResourceRecordSetsRequest>"
+        );
+        call(&format!("{sets}/"), &delegation);
+        dns("apply").exits(1).says(&["is delegated"]);
     }
 }
