@@ -10,7 +10,8 @@ use super::project::Project;
 use super::{Context, Exit, output, rollout};
 use crate::cluster::{Arch, Name};
 use crate::converge::{Errand, Unfinished};
-use crate::plan::{Plan, PlanFile, Selection};
+use crate::metal::record::{Record, Stage};
+use crate::plan::{Answer, Plan, PlanFile, Selection, Survey};
 
 const PLAN_SIZE_LIMIT: u64 = 256 << 20;
 
@@ -125,6 +126,7 @@ fn converge(context: &Context, project: &Project, args: &Args) -> Result<(Plan, 
     if let Some(reviewed) = &reviewed {
         reviewed.check(&project.cluster, &comparison.goals, &comparison.plan)?;
     }
+    check_orders(project, &comparison.survey)?;
     let refusals = comparison.refusals(args.force, args.retry);
     if !refusals.is_empty() {
         // Nothing was published, and a report has no way to say so.
@@ -159,6 +161,21 @@ fn converge(context: &Context, project: &Project, args: &Args) -> Result<(Plan, 
         }
         Ok((comparison.plan, unfinished))
     })
+}
+
+/// A host that joined with an order pending would be erased, undrained, at its next network boot.
+fn check_orders(project: &Project, survey: &Survey) -> Result<()> {
+    let record = Record::read(&project.places.record_dir)?;
+    for (name, answer) in &survey.hosts {
+        let entry = record.of(name);
+        let is_pending = entry.order.is_some() && entry.stage != Some(Stage::Entrusted);
+        anyhow::ensure!(
+            !(is_pending && matches!(answer, Answer::Reached(_)) && !survey.is_set_up(name)),
+            "{name} is yet to be installed, so no host was changed; let `kbuild serve` do that, or \
+             run `kbuild machines install {name} --cancel`"
+        );
+    }
+    Ok(())
 }
 
 fn read_plan(path: &Path) -> Result<PlanFile, Exit> {

@@ -135,7 +135,12 @@ impl<'a> Fleet<'a> {
             return Ok(true);
         }
         let is_blank = survey.hosts.get(name).and_then(status_in).is_some();
-        if is_blank || !machine.pool.runs_kubernetes() || !self.may_run(survey) {
+        if !is_blank && !machine.pool.runs_kubernetes() {
+            let is_out = machine.idle == Some(crate::cluster::Idle::Deleted);
+            anyhow::ensure!(is_out, "it does not answer");
+            return Ok(false);
+        }
+        if is_blank || !self.may_run(survey) {
             return Ok(false);
         }
         // A founding member is listed before it has ever served.

@@ -7,7 +7,7 @@ use anyhow::Result;
 use kbuild_store::Digest;
 use serde::{Deserialize, Serialize};
 
-use crate::cluster::Idle;
+use crate::cluster::{Host, Idle};
 use crate::committed::{Committed, Versioned, take_turn};
 
 pub const NAME: &str = "kbuild.machines";
@@ -37,11 +37,33 @@ pub struct Entry {
     /// For its next network boot. It is removed once it has been carried out.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub order: Option<Order>,
+    /// The MACs and disk that the order was given for, since a name may pass to other hardware.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub ordered_for: Option<String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub stage: Option<Stage>,
     /// The ID of the image that it was installed with.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub image: Option<Digest>,
+}
+
+impl Entry {
+    /// A new order also lets the machine have its secrets once more.
+    pub fn give(&mut self, order: Order, host: &Host) {
+        (self.order, self.stage) = (Some(order), None);
+        self.ordered_for = Some(hardware(host));
+    }
+
+    pub fn has_order_for_other_than(&self, host: &Host) -> bool {
+        self.order.is_some() && (self.ordered_for.as_ref()).is_some_and(|it| *it != hardware(host))
+    }
+}
+
+fn hardware(host: &Host) -> String {
+    let mut words = Vec::from_iter(host.metal.macs.iter().map(ToString::to_string));
+    words.sort();
+    words.extend(host.metal.disk.as_ref().map(ToString::to_string));
+    words.join(" ")
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -115,6 +137,8 @@ impl Record {
         let old = Self::read(dir)?;
         let mut new = old.clone();
         let outcome = change(&mut new)?;
+        let done = new.machines.values_mut().filter(|it| it.order.is_none());
+        done.for_each(|entry| entry.ordered_for = None);
         new.machines.retain(|_, entry| *entry != Entry::default());
         if new != old {
             FILE.write(dir, &FILE.render(&new)?)?;

@@ -65,11 +65,6 @@ pub fn refusal(cluster: &Cluster, leaving: &[Listed]) -> Option<String> {
     ))
 }
 
-/// A new order also lets the machine have its secrets once more.
-pub fn give_order(entry: &mut Entry, order: Order) {
-    (entry.order, entry.stage) = (Some(order), None);
-}
-
 pub fn cancel_order(entry: &mut Entry) {
     if entry.order.take().is_some() && entry.duty == Some(Duty::Returning) {
         entry.duty = Some(Duty::Deleted);
@@ -109,7 +104,7 @@ pub fn order_deleted(record: &mut Record, machine: Listed, order: Order) {
         entry.duty = Some(Duty::Returning);
     }
     if (order, entry.stage) != (Order::Wipe, Some(Stage::Wiped)) {
-        give_order(entry, order);
+        entry.give(order, machine.host);
     }
 }
 
@@ -118,7 +113,7 @@ pub fn restore(record: &mut Record, machine: Listed) {
     let entry = record.entry(machine.name());
     entry.order.take_if(|it| *it == Order::Wipe);
     if entry.stage == Some(Stage::Wiped) {
-        give_order(entry, Order::Install);
+        entry.give(Order::Install, machine.host);
     }
     entry.duty = match machine.idle.is_some() && entry.order.is_some() {
         true => Some(Duty::Returning),

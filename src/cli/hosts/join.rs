@@ -104,16 +104,21 @@ impl Join {
                 let images = wanted.zip(status.root_hash.as_ref());
                 let is_current = images.is_none_or(|(wanted, running)| wanted == running)
                     && reached.report.as_ref().is_ok_and(|it| it.is_idle());
+                let is_compared =
+                    wanted.is_some() || pool.image.is_none() || status.root_hash.is_none();
                 let is_unwell = status.health.iter().any(|it| it.problem.is_some())
                     || node.is_some_and(|it| it != Readiness::Ready);
                 let state = match () {
                     () if status.current.is_none() && !is_current => "new",
                     () if is_unwell => "not-ready",
                     () if !is_current => "out-of-date",
-                    () if pool.has_nodes() && node.is_none() => "unknown",
+                    () if !is_compared || pool.has_nodes() && node.is_none() => "unknown",
                     () => "ready",
                 };
-                (Some(state), Some(is_current))
+                (
+                    Some(state),
+                    (is_compared || !is_current).then_some(is_current),
+                )
             }
         };
         Standing {

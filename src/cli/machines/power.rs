@@ -67,6 +67,9 @@ pub fn with_bmc<T>(
             "{name} has no `bmc`; give it one in the spec or the inventory"
         )));
     };
+    if context.globals.offline {
+        bail!(Exit::WrongCall("no BMC is reached with --offline".into()));
+    }
     let secret = metal.bmc_credentials.as_ref();
     let login = secret.map(|it| login(context, project, it)).transpose()?;
     if login.is_some() && address.starts_with("http:") {
@@ -75,8 +78,22 @@ pub fn with_bmc<T>(
         ));
     }
     let system = System::find(address, login, metal.bmc_certificates.as_deref());
+    let system = system.and_then(|it| check_owner(project, machine, &it).map(|()| it));
     (system.and_then(|system| act(&system)))
         .with_context(|| format!("the BMC of {name}, at {}", address.as_str()))
+}
+
+/// A BMC may list only some of its machine's ports, so only another's MAC counts against it.
+fn check_owner(project: &Project, machine: Listed, system: &System) -> Result<()> {
+    let macs = system.macs();
+    let has_one = |it: &Listed| it.host.metal.macs.iter().any(|mac| macs.contains(mac));
+    match Listed::all(&project.cluster).find(has_one) {
+        Some(other) if !has_one(&machine) => bail!(
+            "its machine has a MAC of {}; correct `bmc` or `mac` for the two",
+            other.name()
+        ),
+        _ => Ok(()),
+    }
 }
 
 pub fn run(context: &Context, project: &Project, args: &Args) -> Result<()> {

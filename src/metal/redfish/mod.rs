@@ -10,12 +10,14 @@ use serde_json::{Value, json};
 pub use service::Login;
 use service::{Reply, Service, WORKING, items};
 
+use crate::cluster::Mac;
 use crate::converge::api::persist;
 
 const ROOT: &str = "/redfish/v1";
 const TARGET: &str = "BootSourceOverrideTarget";
 const ENABLED: &str = "BootSourceOverrideEnabled";
 const MODE: &str = "BootSourceOverrideMode";
+const MAX_PORTS: usize = 32;
 const HTTP_URI: &str = "HttpBootUri";
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum, serde::Serialize)]
@@ -61,6 +63,23 @@ impl System {
 
     fn read(&self) -> Result<Reply> {
         self.service.get(&self.url)
+    }
+
+    /// Those of its ports that the BMC tells of.
+    pub fn macs(&self) -> Vec<Mac> {
+        let linked = |from: &Reply, link: &Value| self.service.linked(from, link).ok().flatten();
+        let ports = self.read().ok();
+        let Some(ports) = ports.and_then(|it| linked(&it, &it.body["EthernetInterfaces"])) else {
+            return Vec::new();
+        };
+        let members = items(&ports.body["Members"]).take(MAX_PORTS);
+        let macs = members
+            .filter_map(|link| linked(&ports, link))
+            .flat_map(|port| {
+                ["PermanentMACAddress", "MACAddress"]
+                    .map(|key| port.body[key].as_str()?.parse().ok())
+            });
+        macs.flatten().collect()
     }
 
     /// `on`, `off`, `powering-on`, `powering-off`, `paused` or `unknown`.

@@ -351,3 +351,22 @@ fn an_order_restarts_the_machine_from_the_network() {
     mock.fails("install one", &refusal, &["status 500", "network yourself"]);
     assert!(mock.project.read("kbuild.machines").contains("install"));
 }
+
+#[test]
+fn the_bmc_of_another_listed_machine_is_left_alone() {
+    let mock = Mock::start();
+    let two = "hosts.two = { address = '127.0.0.2', mac = '52:54:00:00:00:0b' }\nhosts.one";
+    mock.project.edit("hosts.one", two);
+    let list = |mac: &str| {
+        let resources = &mut mock.bmc().resources;
+        resources[SYSTEM]["EthernetInterfaces"] = json!({ "@odata.id": "/ports" });
+        resources["/ports"] = json!({ "Members": [{ "@odata.id": "/ports/1" }] });
+        resources["/ports/1"] = json!({ "MACAddress": mac });
+    };
+    list("52-54-00-00-00-0B");
+    mock.fails("power one off --hard", &[], &["a MAC of two"]);
+    machines(&mock.project, "power one off --offline").exits(2);
+    assert!(mock.bmc().asked.is_empty());
+    list("52:54:00:00:00:99");
+    assert_eq!(mock.asks("power one off --hard"), [reset("ForceOff")]);
+}

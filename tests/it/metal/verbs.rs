@@ -80,6 +80,15 @@ fn the_record_follows_each_verb_on_machines_that_are_off() {
     project.write("kbuild.machines", done);
     assert_eq!(states(&project), "x a b | c:spare");
 
+    // It has served, and its silence does not show that it has stopped.
+    for stage in ["installed", "entrusted"] {
+        project.write(
+            "kbuild.machines",
+            format!("version = 1\nmachines.a.stage = '{stage}'"),
+        );
+        (cli(&project, "machines install a --yes").exits(1)).says(&["cannot tell"]);
+    }
+
     let wiped = "version = 1\nmachines.a = { duty = 'deleted', stage = 'wiped' }";
     project.write("kbuild.machines", wiped);
     cli(&project, "machines delete a --wipe --yes").ok();
@@ -124,6 +133,12 @@ mod full {
         assert_eq!(states(&project), "one | two:spare");
         assert_eq!(project.read("kbuild.known_hosts"), pins);
 
+        project.write(
+            "kbuild.machines",
+            "version = 1\nmachines.one.order = 'install'",
+        );
+        (cli(&project, "reapply --yes").exits(1)).says(&["one is yet to be installed"]);
+        project.write("kbuild.machines", "version = 1");
         cli(&project, "reapply --yes").ok();
         assert_eq!(states(&project), "one:ready | two:spare");
         project.edit("'old'", "'new'");

@@ -74,7 +74,7 @@ pub fn install(context: &Context, project: &Project, args: &InstallArgs) -> Resu
     let intent = fleet.intend()?;
     let comparison = fleet.compare_around(&[machine], args.force)?;
     let may_have_served = match Record::read(dir)?.of(name).stage {
-        Some(stage) => stage == Stage::Installed,
+        Some(stage) => stage != Stage::Wiped,
         None => fleet.is_pinned(machine.host),
     };
     let is_sure = match fleet.is_in_service(&comparison.survey, machine) {
@@ -96,7 +96,7 @@ pub fn install(context: &Context, project: &Project, args: &InstallArgs) -> Resu
     insist(context, &format!("Really install {name}, over {loss}?"))?;
     fleet.while_holding(intent, comparison, |_| {
         Record::update(dir, |record| {
-            verbs::give_order(record.entry(name), order);
+            record.entry(name).give(order, machine.host);
             Ok(())
         })
     })?;

@@ -51,6 +51,10 @@ impl<'a> Outcome<'a> {
         failure.is_ok()
     }
 
+    fn reaches_bmc(&self, machine: Listed) -> bool {
+        machine.host.metal.bmc.is_some() && self.project.places.reaches_cloud
+    }
+
     fn record(&self) -> Result<Record> {
         Record::read(&self.project.places.record_dir)
     }
@@ -61,7 +65,7 @@ impl<'a> Outcome<'a> {
         if self.record()?.of(name).order.is_none() {
             return Ok(());
         }
-        let is_started = restarts && machine.host.metal.bmc.is_some() && {
+        let is_started = restarts && self.reaches_bmc(machine) && {
             output::note(&format!("{name}: restarting from the network"));
             let started = power::with_bmc(self.context, self.project, machine, |system| {
                 system.boot_next_from(Device::Network)?;
@@ -70,7 +74,9 @@ impl<'a> Outcome<'a> {
             self.note_failure(started)
         };
         let purpose = match is_started {
-            true => "unless it runs: it carries out the orders".to_owned(),
+            true => format!(
+                "unless it runs. If {name} has booted by then, `kbuild machines boot {name} network` and restart it"
+            ),
             false => format!("and then boot {name} from the network yourself"),
         };
         self.then("kbuild serve", purpose);
@@ -93,7 +99,7 @@ impl<'a> Outcome<'a> {
         let is_new = machine.check_installable().is_ok() && entry.stage.is_none() && !is_pinned;
         let is_installed = !is_new && entry.order.is_none();
         let mut is_woken = false;
-        if machine.host.metal.bmc.is_some() {
+        if self.reaches_bmc(machine) {
             let woken = power::with_bmc(self.context, self.project, machine, |system| {
                 if system.power()? == "off" {
                     if !is_installed {
