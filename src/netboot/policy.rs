@@ -11,6 +11,7 @@ pub enum Unanswered {
     Installed,
     Wiped,
     Pinned,
+    OtherHardware,
     Idle(Idle),
 }
 
@@ -21,6 +22,7 @@ impl Unanswered {
             Self::Installed => "it is installed, and boots from its disk".into(),
             Self::Wiped => "it has been wiped".into(),
             Self::Pinned => "kbuild.known_hosts has its key, so it has a system".into(),
+            Self::OtherHardware => "its order was given for another `mac` or `disk`".into(),
             Self::Idle(why) => format!("it is {why}"),
         };
         format!("{why}. To install it anyway: kbuild machines install {host}")

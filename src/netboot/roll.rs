@@ -114,6 +114,10 @@ impl Roll {
         host: &Host,
     ) -> Result<Option<Order>, Unanswered> {
         let idle = record.idle(&host.name, host.metal.spare);
-        policy::due(&record.of(&host.name), idle, pinned.has(&self.alias(host)))
+        let entry = record.of(&host.name);
+        if entry.has_order_for_other_than(host) {
+            return Err(Unanswered::OtherHardware);
+        }
+        policy::due(&entry, idle, pinned.has(&self.alias(host)))
     }
 }

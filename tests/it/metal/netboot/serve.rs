@@ -225,6 +225,16 @@ fn only_listed_machines_are_answered_and_secrets_go_out_once() {
             .unwrap()
             .url
     };
+    let (ordered, order) = (project.read("kbuild.machines"), r#"order = "install""#);
+    let order_for = |hardware: &str| {
+        let keys = format!("{order}\nordered_for = '{hardware}'");
+        project.write("record", ordered.replace(order, &keys));
+        fs::rename(project.path("record"), project.path("kbuild.machines")).unwrap();
+    };
+    order_for("52:54:00:00:00:21 /dev/sdz");
+    rack.curl(&one, &[FILE]).exits(52);
+    hear(&serve, "given for another `mac` or `disk`");
+    order_for("52:54:00:00:00:21");
     let url = boot(&one);
     rack.post(&one, &format!("{url}/secrets"), &key).ok();
     for _ in 0..2 {
