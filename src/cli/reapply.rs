@@ -154,9 +154,10 @@ fn converge(context: &Context, project: &Project, args: &Args) -> Result<(Plan, 
             output::note(&line);
         }
         let unfinished = fleet.carry_out(errand, &comparison, &mut rollout::Meter::new(context));
-        dns.after_hosts(unfinished.is_empty() && !args.config_only)?;
+        let is_done = unfinished.is_empty() && comparison.is_whole(args.force);
+        dns.after_hosts(is_done && !args.config_only)?;
         dns.show(&mut comparison.plan);
-        if unfinished.is_empty() && comparison.is_whole(args.force) {
+        if is_done {
             fleet.record_spec();
         }
         Ok((comparison.plan, unfinished))
