@@ -90,14 +90,8 @@ impl Installer {
     }
 
     /// It holds the server's token.
-    pub fn program(
-        &self,
-        cluster: &Cluster,
-        host: &Host,
-        order: Option<Order>,
-        server: Server,
-    ) -> Result<Program> {
-        self.holding(cluster, vec![machine(host, order, None)], Some(server))
+    pub fn program(&self, cluster: &Cluster, machine: Machine, server: Server) -> Result<Program> {
+        self.holding(cluster, vec![machine], Some(server))
     }
 
     /// An ISO file for these machines. Their seeds go in the store, so they must hold no secret.

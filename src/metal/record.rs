@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::cluster::{Host, Idle};
 use crate::committed::{Committed, Versioned, take_turn};
+use crate::secrets;
 
 pub const NAME: &str = "kbuild.machines";
 const VERSION: u32 = 1;
@@ -40,6 +41,9 @@ pub struct Entry {
     /// The MACs and disk that the order was given for, since a name may pass to other hardware.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub ordered_for: Option<String>,
+    /// The machine remembers it, so that a stale checkout's order is not carried out again.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub order_id: Option<Digest>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub stage: Option<Stage>,
     /// The ID of the image that it was installed with.
@@ -51,7 +55,7 @@ impl Entry {
     /// A new order also lets the machine have its secrets once more.
     pub fn give(&mut self, order: Order, host: &Host) {
         (self.order, self.stage) = (Some(order), None);
-        self.ordered_for = Some(hardware(host));
+        (self.ordered_for, self.order_id) = (Some(hardware(host)), None);
     }
 
     pub fn has_order_for_other_than(&self, host: &Host) -> bool {
@@ -137,8 +141,13 @@ impl Record {
         let old = Self::read(dir)?;
         let mut new = old.clone();
         let outcome = change(&mut new)?;
-        let done = new.machines.values_mut().filter(|it| it.order.is_none());
-        done.for_each(|entry| entry.ordered_for = None);
+        for entry in new.machines.values_mut() {
+            match (entry.order, entry.order_id) {
+                (None, _) => (entry.ordered_for, entry.order_id) = (None, None),
+                (_, None) => entry.order_id = Some(Digest::of(&secrets::random::<16>()?)),
+                _ => {}
+            }
+        }
         new.machines.retain(|_, entry| *entry != Entry::default());
         if new != old {
             FILE.write(dir, &FILE.render(&new)?)?;

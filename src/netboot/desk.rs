@@ -14,7 +14,7 @@ use super::dhcp::{self, Lease, Offer, Way};
 use super::http::Refusal;
 use super::{Event, Kind, Link, Listed, Roll, policy};
 use crate::cluster::{Host, Mac, Name};
-use crate::metal::installer::{Installer, Program};
+use crate::metal::installer::{self, Installer, Program};
 use crate::metal::record::{Order, Record, Stage};
 use crate::metal::seed::{self, HostKey};
 use crate::remote::{Pinned, repin};
@@ -251,9 +251,9 @@ impl Desk {
             address: Ipv4Net::new(client.ip, own.prefix_len())?.into(),
             gateway: None,
         };
-        let program = one
-            .installer
-            .program(&roll.cluster, one.host, order, server)?;
+        let mut machine = installer::machine(one.host, order, None);
+        machine.order_id = Record::read(&roll.places.record_dir)?.of(name).order_id;
+        let program = one.installer.program(&roll.cluster, machine, server)?;
         let boot = Boot {
             token,
             client,
@@ -369,7 +369,7 @@ impl Desk {
                 (Report::Installed { .. }, _) if boot.is_entrusted => {
                     (Kind::Installed, Phase::Starting)
                 }
-                (Report::Kept { .. }, None) => (Kind::Kept, Phase::Starting),
+                (Report::Kept { .. }, _) => (Kind::Kept, Phase::Starting),
                 (Report::Wiped { .. }, Some(Order::Wipe)) => (Kind::Wiped, Phase::Done),
                 (Report::Refused { .. }, _) => (Kind::Refused, Phase::Failed),
                 (Report::Failed { .. }, _) => (Kind::Failed, Phase::Failed),

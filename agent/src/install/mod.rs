@@ -76,9 +76,12 @@ impl Job<'_> {
         let mut machine = self.machine()?.clone();
         let stamp = (ticket.image.id, &machine, &ticket.server);
         let stamp = Digest::of(&serde_json::to_vec(&stamp)?);
-        if machine.order_id.is_some_and(|id| firmware.is_spent(id)) {
+        let is_spent = machine.order_id.is_some_and(|id| firmware.is_spent(id));
+        if is_spent {
             self.tell("this installer's order has been carried out before".into());
-            (machine.order, machine.order_id) = (None, None);
+            // With no order at all, a disk that was wiped would be installed.
+            machine.order.take_if(|it| *it != Order::Wipe);
+            machine.order_id = None;
         }
         let machine = &machine;
         let choice = machine.disk.as_deref().map(str::parse::<Choice>);
@@ -89,7 +92,10 @@ impl Job<'_> {
             std::thread::sleep(self.wait / 2);
         }
         let all = self.candidates(choice.as_ref())?;
-        let action = decide::decide(ticket, machine, choice.as_ref(), stamp, &all);
+        let action = match decide::decide(ticket, machine, choice.as_ref(), stamp, &all) {
+            Ok(Action::Wipe(drives)) if is_spent => Ok(Action::Keep(drives[0].0)),
+            action => action,
+        };
 
         let tell = |text| self.tell(text);
         let target = |drive| Target {
@@ -98,6 +104,8 @@ impl Job<'_> {
             tell: &tell,
         };
         let warn = |error| tell(format!("cannot set the firmware's variables: {error:#}"));
+        let spend =
+            || (machine.order_id.map_or(Ok(()), |id| firmware.spend(id))).unwrap_or_else(warn);
         match action.map_err(|why| refusal(why, &all))? {
             Action::Install(drive, mark) => {
                 let (host, disk) = (&machine.host, drive.device());
@@ -118,8 +126,7 @@ impl Job<'_> {
                     None => machine.seed.clone().context("the ticket has no seed"),
                 };
                 target(drive).install(mark, stamp, stream, seed)?;
-                let spent = machine.order_id.map_or(Ok(()), |id| firmware.spend(id));
-                spent.unwrap_or_else(warn);
+                spend();
                 firmware.prefer(&drive.path).unwrap_or_else(warn);
                 Ok(Report::Installed { disk })
             }
@@ -139,6 +146,7 @@ impl Job<'_> {
                 for &(drive, mark) in &drives {
                     target(drive).wipe(mark.clone())?;
                 }
+                spend();
                 firmware.forget().unwrap_or_else(warn);
                 let disk = Vec::from_iter(drives.iter().map(|(it, _)| it.device())).join(", ");
                 Ok(Report::Wiped { disk })

@@ -60,7 +60,7 @@ pub struct Machine {
     /// A [`super::Choice`].
     pub disk: Option<String>,
     pub order: Option<Order>,
-    /// Tells an order on a medium from every other, so that it is carried out once.
+    /// Tells an order from every other, so that it is carried out once.
     pub order_id: Option<Digest>,
     /// Without one, the server hands it out.
     pub seed: Option<Seed>,

@@ -139,7 +139,7 @@ pub fn run(context: &Context, args: &Args) -> Result<()> {
     let was_idle = desk.phases().is_empty();
     std::mem::forget(desk.close());
     if !was_idle && !desk.roll().places.is_trial() {
-        let text = "commit kbuild.machines and kbuild.known_hosts: a checkout that still has an order would carry it out again";
+        let text = "commit kbuild.machines and kbuild.known_hosts, so that every checkout knows";
         desk.tell(Kind::Warning, None, text);
     }
     desk.tell(Kind::Ended, None, tally.describe());

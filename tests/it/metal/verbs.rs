@@ -76,6 +76,8 @@ fn the_record_follows_each_verb_on_machines_that_are_off() {
     assert!(table.contains("STATE    ORDER") && table.contains("spare    install"));
     // What `serve` writes when the orders are carried out.
     let record = project.read("kbuild.machines");
+    assert_eq!(record.matches("order_id").count(), 3);
+    assert!(record.contains("ordered_for = \"52:54:00:00:00:03\""));
     let done = record.replace("order = \"install\"", "stage = \"installed\"");
     project.write("kbuild.machines", done);
     assert_eq!(states(&project), "x a b | c:spare");

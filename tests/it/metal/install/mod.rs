@@ -87,6 +87,16 @@ fn an_empty_disk_is_installed_once_and_then_reinstalled_or_wiped_only_on_an_orde
         assert!(machine.disks().iter().all(Vec::is_empty));
     }
     assert!(value("Boot0001").is_err() && value("BootOrder").unwrap() == [0, 0]);
+
+    // A stale checkout serves an order again, before and after the machine is back in service.
+    let mut wipe = newer.ticket(None, Some(Order::Wipe));
+    wipe.machines[0].order_id = Some(server.contents.id);
+    machine.ends(&again, "installed");
+    machine.ends(&wipe, "wiped");
+    machine.ends(&wipe, "wiped");
+    machine.ends(&again, "installed");
+    machine.ends(&wipe, "kept");
+    assert_eq!(read(&disk, ROOT_AT, 1), [2]);
 }
 
 #[test]

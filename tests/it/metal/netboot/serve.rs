@@ -227,7 +227,10 @@ fn only_listed_machines_are_answered_and_secrets_go_out_once() {
     };
     let (ordered, order) = (project.read("kbuild.machines"), r#"order = "install""#);
     let order_for = |hardware: &str| {
-        let keys = format!("{order}\nordered_for = '{hardware}'");
+        let keys = format!(
+            "{order}\nordered_for = '{hardware}'\norder_id = '{}'",
+            given.image.id
+        );
         project.write("record", ordered.replace(order, &keys));
         fs::rename(project.path("record"), project.path("kbuild.machines")).unwrap();
     };
@@ -235,6 +238,8 @@ fn only_listed_machines_are_answered_and_secrets_go_out_once() {
     rack.curl(&one, &[FILE]).exits(52);
     hear(&serve, "given for another `mac` or `disk`");
     order_for("52:54:00:00:00:21");
+    let ordered = rack.ticket(&rack.curl(&one, &[FILE]).ok().stdout);
+    assert_eq!(ordered.machines[0].order_id, Some(given.image.id));
     let url = boot(&one);
     rack.post(&one, &format!("{url}/secrets"), &key).ok();
     for _ in 0..2 {
