@@ -10,7 +10,7 @@ use time::OffsetDateTime;
 use crate::cli::plan::{Reach, secrets};
 use crate::cli::project::Project;
 use crate::cli::{Context, output};
-use crate::cluster::{Name, Pool};
+use crate::cluster::{BmcUrl, DiskChoice, Mac, Name, Pool};
 use crate::metal::record::{Order, Record, Stage};
 use crate::metal::verbs::Listed;
 use crate::plan::status::Readiness;
@@ -29,6 +29,12 @@ pub struct Standing {
     pub order: Option<Order>,
     #[serde(skip_serializing_if = "Option::is_none")]
     stage: Option<Stage>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    mac: Vec<Mac>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    disk: Option<DiskChoice>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    bmc: Option<BmcUrl>,
 }
 
 pub struct Join {
@@ -127,6 +133,9 @@ impl Join {
             up_to_date,
             order: entry.order,
             stage: entry.stage,
+            mac: machine.host.metal.macs.clone(),
+            disk: machine.host.metal.disk.clone(),
+            bmc: machine.host.metal.bmc.clone(),
         }
     }
 }

@@ -38,6 +38,7 @@ fn an_export_reads_like_a_clean_file() {
         with_rows("two,52:54:00:00:00:2a,192.0.2.20,,,\nold,52:54:00:00:00:30,192.0.2.30,,,yes\n");
     let hosts = || project.kbuild(&["hosts", "--json"]).ok().json();
     let clean = hosts();
+    assert_eq!(clean["hosts"][1]["mac"], json!(["52:54:00:00:00:2a"]));
     assert_eq!(configs(&project), ["one", "two"]);
     for export in [
         "\u{feff}Rack 4, row B;;\r\n;;\r\nSPARE;Host Name;IP Address;Notes;MAC\r\nNo; TWO ;192.0.2.20;\"a;\r\nb\";52-54-00-00-00-2A\r\n;;;\r\nTRUE;old;192.0.2.30;;525400000030\r\n",
