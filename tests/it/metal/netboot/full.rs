@@ -5,7 +5,7 @@ use std::process::Command;
 use super::rack::{ALL_TO_STDERR, Net, hear};
 use crate::background::Background;
 use crate::images::EXAMPLE;
-use crate::trial::{Trial, eventually};
+use crate::trial::{Trial, eventually, with_example_image};
 
 /// The example, with a namespace node for its control plane and an empty machine for its worker.
 fn trial(args: &[&str]) -> (Trial, String) {
@@ -66,6 +66,57 @@ fn an_empty_machine_boots_from_the_network_and_becomes_a_ready_node() {
     for name in ["kbuild.machines", "kbuild.known_hosts"] {
         assert!(trial.dir().join(name).exists() && !trial.project.path(name).exists());
     }
+}
+
+/// A cluster of one empty machine, which is off.
+fn alone(role: &str) -> (Trial, String) {
+    let pool = format!(
+        "[network]\nnodes = '192.0.2.0/24'\n[metal]\ngateway = '192.0.2.254'\n\
+         [pools.rack]\nrole = '{role}'\nimage = 'node'\n\
+         hosts.one = {{ address = '192.0.2.21', mac = '52:54:00:00:00:21' }}"
+    );
+    let trial = with_example_image("", &pool);
+    trial.up(&["--empty", "one"]).ok();
+    trial.kbuild(&["stop", "one"]).ok();
+    let status = trial.status();
+    let interface = status["hosts"][0]["interface"].as_str().unwrap();
+    (trial, interface.to_owned())
+}
+
+#[test]
+#[ignore = "needs tests/run"]
+fn an_empty_machine_founds_a_cluster() {
+    let (trial, interface) = alone("control-plane");
+    let mut serve = serve(&trial, &interface, &["--dhcp", "--until-done"]);
+    trial.kbuild(&["start", "one"]).ok();
+    hear(&serve, "one: installed on");
+    hear(&serve, "one: has joined");
+    assert_eq!(serve.code(), Some(0));
+    trial.run(&["kbuild", "wait", "--timeout", "10m"]).ok();
+}
+
+#[test]
+#[ignore = "needs tests/run"]
+fn an_order_to_wipe_reaches_the_disk() {
+    let (trial, interface) = alone("plain");
+    let has_table = || {
+        let mut list = trial.project.command("sfdisk");
+        let disk = trial.dir().join("hosts/one/disk.raw");
+        crate::support::run(list.arg("-J").arg(disk)).code == Some(0)
+    };
+    let boot_until = |words| {
+        let serve = serve(&trial, &interface, &["--dhcp", "--no-join"]);
+        trial.kbuild(&["start", "one", "--boot", "pxe"]).ok();
+        hear(&serve, words);
+        trial.kbuild(&["stop", "one"]).ok();
+    };
+    boot_until("one: installed on");
+    assert!(has_table());
+    (trial.run(&["kbuild", "machines", "delete", "one", "--wipe", "--yes"])).ok();
+    boot_until("one: wiped");
+    assert!(!has_table());
+    let record = std::fs::read_to_string(trial.dir().join("kbuild.machines")).unwrap();
+    assert!(record.contains("wiped") && !record.contains("order"));
 }
 
 #[test]
