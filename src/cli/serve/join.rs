@@ -263,7 +263,7 @@ impl Joining<'_> {
         };
         tell(Kind::Joining, "is up, and gets its config");
         for attempt in 1..=ATTEMPTS {
-            let phase = match self.reapply(hosts) {
+            let phase = match self.reapply(hosts, attempt > 1) {
                 Ok(()) => {
                     tell(Kind::Joined, "has joined");
                     Phase::Done
@@ -274,7 +274,7 @@ impl Joining<'_> {
                     tell(
                         Kind::Failed,
                         &format!(
-                            "has not joined; mend the cause, and run `kbuild reapply`:\n{error:#}"
+                            "has not joined; mend the cause, and run `kbuild reapply --retry`:\n{error:#}"
                         ),
                     );
                     Phase::Failed
@@ -285,13 +285,15 @@ impl Joining<'_> {
     }
 
     /// In a process of its own, which reads the spec afresh and can be interrupted as usual.
-    fn reapply(&self, hosts: &[&Name]) -> Result<()> {
+    fn reapply(&self, hosts: &[&Name], retries: bool) -> Result<()> {
         if self.signals.must_end.load(SeqCst) {
             bail!("interrupted");
         }
         let mut said = tempfile::tempfile().context("cannot make a temporary file")?;
         let mut child = Command::new(std::env::current_exe()?)
             .args(["reapply", "--yes"])
+            // A slow first start can fail a config, and a new host has nothing to lose by another.
+            .args(retries.then_some("--retry"))
             .args(&self.options)
             .args(hosts.iter().map(|it| format!("--host={it}")))
             .stdin(Stdio::null())
