@@ -13,10 +13,13 @@ use super::{Context, Exit, images, output};
 use crate::artifact::{self, Artifact, Catalogue, Document, Rendered, Source};
 use crate::cache::Want;
 
-/// Build all artifacts, or those whose names start with a prefix
+/// Build the artifacts, and list their names and hashes
+///
+/// Artifacts are all that is made from the spec: images, configs, user data, certificates and SBOMs.
+/// `kbuild show` prints one.
 #[derive(clap::Args)]
 pub struct Args {
-    /// Such as config/, sbom/, cert/etcd or cloud-init/workers
+    /// Only those whose names start so, such as config/, cert/etcd or cloud-init/workers [default: all]
     #[arg(value_name = "PREFIX")]
     prefixes: Vec<String>,
 }

@@ -23,7 +23,7 @@ pub const SIGNING_KEY_VARIABLE: &str = "KBUILD_SIGNING_KEY_FILE";
 #[derive(clap::Args)]
 #[command(next_help_heading = "Global options")]
 pub struct Globals {
-    /// The spec [default: the nearest kbuild.toml]
+    /// The spec, or its folder [default: the nearest kbuild.toml]
     #[arg(short, long, global = true, value_name = "FILE", env = "KBUILD_FILE")]
     pub file: Option<PathBuf>,
     /// Print the result as JSON

@@ -26,7 +26,7 @@ const SHORTEST_ID: usize = 4;
 pub struct Args {
     /// An artifact's name, NAME@GIT-REF, an ID or the start of one, or a config tarball's file
     a: String,
-    /// The same [default: NAME in the working tree, if A is NAME@GIT-REF]
+    /// What to compare it with, in any of those forms [default: NAME in the working tree, if A is NAME@GIT-REF]
     b: Option<String>,
 }
 

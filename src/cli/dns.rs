@@ -14,7 +14,10 @@ use crate::dns::{Key, Kind, NameServer, PLAN_NAME, Route53, Server, Updates, zon
 use crate::plan::{Other, Plan, Selection};
 use crate::secrets::{Editor, Name};
 
-/// Keep the records of the API, etcd's members and the hosts in DNS, and contact no host
+/// Keep the cluster's names in DNS
+///
+/// These are the records of the API, etcd's members and the hosts. It contacts the name server, and no
+/// host.
 #[derive(clap::Args)]
 pub struct Args {
     #[command(subcommand)]
@@ -40,7 +43,7 @@ pub struct ZoneArgs {
     /// Leave out the SOA and NS records, for $INCLUDE in a zone of your own
     #[arg(long)]
     records_only: bool,
-    /// Secondary servers take a change only if this has grown [default: 1]
+    /// The zone's serial number, which must grow for secondary servers to take a change [default: 1]
     #[arg(long, value_name = "N", conflicts_with = "records_only")]
     serial: Option<u32>,
 }

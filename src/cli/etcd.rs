@@ -19,7 +19,7 @@ use crate::pki::encryption;
 use crate::plan::printable;
 use crate::secrets::Editor;
 
-/// Save the cluster's data, or bring it back
+/// Save a snapshot of the cluster's data, or restore one
 #[derive(clap::Args)]
 pub struct Args {
     #[command(subcommand)]
@@ -30,7 +30,7 @@ pub struct Args {
 enum Command {
     /// Save a checked snapshot of etcd, in a file that only you can read
     Snapshot {
-        /// [default: CLUSTER-TIME.db]
+        /// The file to write [default: CLUSTER-TIME.db]
         #[arg(value_name = "FILE")]
         path: Option<PathBuf>,
         /// Take it from this member [default: a healthy one]
@@ -39,6 +39,7 @@ enum Command {
     },
     /// Take the whole cluster back to a snapshot; each host keeps the data that it had
     Restore {
+        /// A snapshot, such as `kbuild etcd snapshot` saves
         #[arg(value_name = "FILE")]
         path: PathBuf,
         /// Restore even if these secrets cannot decrypt it, or this checkout is behind the hosts

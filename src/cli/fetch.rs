@@ -16,7 +16,7 @@ use crate::cache::Supply;
 use crate::cluster::Bootstrap;
 use crate::lock::{self, Input, Lock, Product};
 
-/// Download every locked input, so that later commands work with --offline
+/// Download every locked input, for later runs with --offline
 #[derive(clap::Args)]
 pub struct Args {
     /// Only write the agents that stock images fetch to this folder, for your mirrors

@@ -12,7 +12,10 @@ use crate::import::{self, Note, Outcome, SIZE_LIMIT, Severity, Source};
 use crate::machines::client::{Choice, Client};
 use crate::machines::server::Server;
 
-/// Print a spec made from kOps, Tarmak, EKS Anywhere, KubeOne, Cluster API or machine-controller files
+/// Make a spec from another tool's files, or a running cluster
+///
+/// It reads the files of kOps, Tarmak, EKS Anywhere, KubeOne, Cluster API and machine-controller,
+/// prints the spec, and names each field that it does not carry over.
 #[derive(clap::Args)]
 pub struct Args {
     /// YAML or JSON files that describe one cluster; `-` is standard input

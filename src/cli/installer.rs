@@ -19,7 +19,9 @@ use crate::metal::record::Order;
 use crate::metal::seed;
 use crate::secrets;
 
-/// Write an ISO file that installs listed machines from a disc or a USB stick
+/// Write an ISO file that installs listed machines
+///
+/// They boot it from a disc or a USB stick.
 #[derive(clap::Args)]
 pub struct Args {
     /// The pools whose machines it installs, which must share an image [default: all]

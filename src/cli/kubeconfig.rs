@@ -19,7 +19,7 @@ use crate::remote::kubeconfig::{self, ADMIN, ADMINS, Grant, Kubeconfig, Server};
 #[derive(clap::Args)]
 pub struct Args {
     /// How long it works, such as 30m, 8h or 7d. It cannot be revoked sooner
-    #[arg(long, default_value = "8h", value_parser = parse_ttl)]
+    #[arg(long, value_name = "TIME", default_value = "8h", value_parser = parse_ttl)]
     ttl: Duration,
     /// Who the holder is to Kubernetes
     #[arg(long, default_value = ADMIN, value_parser = parse_user)]

@@ -14,7 +14,10 @@ use crate::plan::against::{self, Version};
 use crate::plan::{Goal, HostPlan, Plan, PlanFile, Selection, git, printable, some_of};
 use crate::secrets::Secrets;
 
-/// Show what `reapply` and `machines apply` would change on each host, and why
+/// Show what would change on each host, and why
+///
+/// It compares the spec with what the hosts hold, and shows what `kbuild reapply` and `kbuild machines
+/// apply` would do.
 #[derive(clap::Args)]
 pub struct Args {
     /// Compare with a commit, and contact no host

@@ -15,7 +15,10 @@ use crate::plan::{Answer, Plan, PlanFile, Selection, Survey};
 
 const PLAN_SIZE_LIMIT: u64 = 256 << 20;
 
-/// Bring the hosts to what the spec says, over ssh or through the store, a few at a time
+/// Bring the hosts to what the spec says, a few at a time
+///
+/// Listed hosts are reached over ssh, and pools that pull through their object store. A change that
+/// breaks a host undoes itself, and the rollout stops.
 #[derive(clap::Args, Default)]
 pub struct Args {
     /// Do exactly what `plan --out` saved there, or refuse

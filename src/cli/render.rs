@@ -16,7 +16,7 @@ use crate::render::objects::Extension;
 use crate::render::tfvars::Variables;
 use crate::render::yaml;
 
-/// Print what another system consumes
+/// Print the cluster for Terraform, Cluster API and others
 #[derive(clap::Args)]
 pub struct Args {
     #[command(subcommand)]
@@ -31,7 +31,7 @@ enum What {
     MachineController(ObjectArgs),
     /// The least that the nodes of a pool that pulls must be allowed in the store, as JSON
     Policy {
-        /// Print this pool's alone [default: every one, by its pool's name]
+        /// Only this pool's policy [default: each pool's, under its name]
         pool: Option<String>,
         /// On GCS, who gets the rights, such as serviceAccount:EMAIL
         #[arg(long, requires = "pool")]

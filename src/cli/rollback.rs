@@ -8,7 +8,7 @@ use super::{Context, rollout};
 use crate::converge::Errand;
 use crate::plan::Selection;
 
-/// Take hosts back to their previous generation, a few at a time
+/// Take hosts back to what they held before, a few at a time
 #[derive(clap::Args)]
 pub struct Args {
     #[command(flatten)]

@@ -28,6 +28,7 @@ pub struct Args {
 enum Action {
     /// Set a value from standard input, a file or a hidden prompt
     Set {
+        /// The name by which the spec refers to it
         name: String,
         /// Take this file, byte for byte
         #[arg(long, value_name = "FILE")]
@@ -39,11 +40,17 @@ enum Action {
     /// Name the secrets that are set or that the spec refers to; needs no key
     List,
     /// Delete a secret that the spec no longer refers to
-    Remove { name: SecretName },
+    Remove {
+        /// As `kbuild secret list` names it
+        name: SecretName,
+    },
     /// Encrypt every secret to the spec's secrets.recipients, after adding or removing a person
     Reencrypt,
     /// Print a pool's key, for machines that wait for it at /etc/kbuild/pool.key
-    PoolKey { pool: String },
+    PoolKey {
+        /// A pool that pulls
+        pool: String,
+    },
 }
 
 pub fn run(context: &Context, args: &Args) -> Result<()> {

@@ -13,10 +13,10 @@ use crate::artifact::{Catalogue, Source};
 use crate::cache::Want;
 use crate::node::{self, Claim, Explained};
 
-/// Write an artifact's bytes to standard output, building it if need be
+/// Print one artifact, building it if need be
 #[derive(clap::Args)]
 pub struct Args {
-    /// Such as cert/ca, sbom/node or cloud-init/workers; `kbuild build` lists them
+    /// The artifact, such as cert/ca, sbom/node or cloud-init/workers; `kbuild build` lists them
     name: String,
     /// For config/POOL or config/POOL/HOST, say which layer set each value, and what it overrode
     #[arg(long)]

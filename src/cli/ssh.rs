@@ -19,7 +19,7 @@ pub struct Args {
     /// Give the command a terminal
     #[arg(short, long)]
     tty: bool,
-    /// As with ssh, the host's shell reads these words, joined by spaces
+    /// What to run in place of a login. As with ssh, the host's shell reads it, joined by spaces
     #[arg(last = true)]
     command: Vec<String>,
 }

@@ -6,7 +6,9 @@ use super::project::Project;
 use super::{Context, groups, output};
 use crate::remote::Remote;
 
-/// Print an ssh config that names each host HOST.CLUSTER, for `ssh -F` or `Include`
+/// Print an ssh config that names each host HOST.CLUSTER
+///
+/// It is for `ssh -F`, or for `Include` in your own config.
 #[derive(clap::Args)]
 pub struct Args {}
 

@@ -18,7 +18,7 @@ use crate::plan::{Goal, PoolGoal, Selection, Survey, printable};
 use crate::pull::Depth;
 use crate::secrets::Secrets;
 
-/// Show what each host holds, and how it is
+/// Show what each host holds, and whether it is healthy
 #[derive(clap::Args)]
 pub struct Args {
     #[command(flatten)]

@@ -14,7 +14,9 @@ use crate::remote::{Remote, Tunnel};
 pub const DEFAULT_PORT: &str = "17443";
 const POLL: Duration = Duration::from_millis(200);
 
-/// Forward a local port to the API server, through ssh, until Ctrl-C
+/// Forward a local port to the API server through ssh
+///
+/// It stays open until Ctrl-C. `kbuild kubeconfig --tunnel` gives a kubeconfig that uses it.
 #[derive(clap::Args)]
 pub struct Args {
     /// The port on 127.0.0.1; 0 takes any that is free

@@ -16,7 +16,7 @@ use crate::plan::{Selection, Survey};
 const PAUSE: Duration = Duration::from_secs(2);
 const MOST_LINES: usize = 10;
 
-/// Wait until every host holds its config and is healthy, and its Node is Ready
+/// Wait until every host is up to date, healthy and Ready
 #[derive(clap::Args)]
 pub struct Args {
     /// Give up after this long, such as 90s or 1h

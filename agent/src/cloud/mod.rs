@@ -32,7 +32,7 @@ pub enum Platform {
 pub enum Command {
     /// Note this machine's name, provider ID and zone, for joining and for the kubelet
     Identify {
-        /// Without one, nobody is asked, and it keeps its host name
+        /// The cloud to ask. Without one, the machine keeps its host name
         platform: Option<Platform>,
         /// An external cloud controller is to initialise its Node
         #[arg(long)]
@@ -48,7 +48,11 @@ pub enum Command {
     /// Let the file systems of mounted etcd volumes fill them
     Grow,
     /// Keep pods from these addresses, and from no other
-    Block { addresses: Vec<IpAddr> },
+    Block {
+        /// Such as that of the cloud's metadata service; with none, nothing is blocked
+        #[arg(value_name = "ADDRESS")]
+        addresses: Vec<IpAddr>,
+    },
 }
 
 #[derive(clap::Args, Clone, Copy)]

@@ -22,9 +22,10 @@ use crate::lock::{self, Input};
 const LOCK_FOLDER: &str = "lock";
 const LOCK_LIMIT: u64 = 64 << 20;
 
-/// Write one file with the lock and all its inputs, and with the images if there is a signing key
+/// Write a bundle of the lock and all its inputs, and of the images if there is a signing key
 #[derive(clap::Args)]
 pub struct Export {
+    /// The bundle to write
     #[arg(value_name = "FILE")]
     path: PathBuf,
     /// Leave out the images, which the inputs are enough to build
@@ -35,6 +36,7 @@ pub struct Export {
 /// Bring a bundle into the store, and its lock beside a spec that has none
 #[derive(clap::Args)]
 pub struct Import {
+    /// A bundle from `kbuild cache export`
     #[arg(value_name = "FILE")]
     path: PathBuf,
 }

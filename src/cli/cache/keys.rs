@@ -15,6 +15,7 @@ use crate::cli::{Context, Exit, lock, output};
 /// Write a signing key, and print its public half for `trusted_keys`
 #[derive(clap::Args)]
 pub struct Keygen {
+    /// The file to write, for KBUILD_SIGNING_KEY_FILE to name
     #[arg(value_name = "FILE")]
     path: PathBuf,
 }

@@ -19,7 +19,10 @@ use crate::cache;
 use crate::plan::Survey;
 pub(super) use upkeep::age;
 
-/// Share and keep the store
+/// Share what was built, and check or clean the local store
+///
+/// The store is this machine's folder of downloads and built images. The cache is the one that a team
+/// shares, which the spec's `[cache]` names. A bundle is one file, for a place with no network.
 #[derive(clap::Args)]
 pub struct Args {
     #[command(subcommand)]

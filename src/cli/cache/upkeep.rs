@@ -25,10 +25,10 @@ pub struct Verify {
 /// Remove what has gone unused, but nothing that a pool, a node or a rollback points at
 #[derive(clap::Args)]
 pub struct Gc {
-    /// Such as 30d or 12h [default: 30d, unless --max-size is given]
+    /// Remove what has gone unused for this long, such as 30d or 12h [default: 30d, unless --max-size is given]
     #[arg(long, value_name = "AGE", value_parser = age)]
     max_age: Option<Duration>,
-    /// Such as 5GiB. What was used last stays
+    /// Keep what was used last, up to this size, such as 5GiB
     #[arg(long, value_name = "SIZE")]
     max_size: Option<Size>,
     /// The shared cache, in place of the local store
@@ -37,7 +37,7 @@ pub struct Gc {
     /// Stop keeping what this cluster points at
     #[arg(long, value_name = "CLUSTER")]
     forget: Vec<Name>,
-    /// Remove nothing
+    /// Show what would be removed, and remove nothing
     #[arg(long)]
     dry_run: bool,
 }

@@ -17,7 +17,7 @@ use crate::cluster::Invalid;
 use crate::pki::{self, Kind, Wanted, adopt};
 use crate::secrets::Name;
 
-/// List, renew, rotate and adopt the cluster's certificates and keys
+/// List, renew, rotate and adopt certificates and keys
 #[derive(clap::Args)]
 pub struct Args {
     #[command(subcommand)]
@@ -30,13 +30,15 @@ enum Action {
     List,
     /// Issue certificates anew, with new keys, for `reapply` to deliver
     Renew {
-        /// Such as apiserver or kubelet-client/w-1 [default: all but the CAs]
+        /// The certificates, such as apiserver or kubelet-client/w-1 [default: all but the CAs]
+        #[arg(value_name = "NAME")]
         names: Vec<String>,
     },
     Rotate(rotate::Args),
     /// Take the CAs and the service account key of a cluster that kubeadm made
     Adopt {
         /// A copy of its /etc/kubernetes/pki
+        #[arg(value_name = "DIR")]
         folder: PathBuf,
     },
 }

@@ -21,6 +21,7 @@ use crate::secrets::Name;
 pub struct Args {
     /// ca, etcd-ca, etcd-client-ca, front-proxy-ca, sa, key/encryption, join-token[/POOL] or
     /// pull/deploy [default: those under way, or else all]
+    #[arg(value_name = "NAME")]
     names: Vec<String>,
     /// Run only this stage
     #[arg(long, value_enum)]

@@ -19,7 +19,9 @@ use crate::pull::{Shelf, keys};
 use crate::remote::route::{self, Hop};
 use join::{Join, Standing};
 
-/// List each pool's machines with their state and their Nodes; --offline contacts none
+/// List each pool's machines, their state and their Nodes
+///
+/// With --offline it contacts none of them.
 #[derive(clap::Args)]
 pub struct Args {
     /// Only this pool's; may be repeated

@@ -20,7 +20,7 @@ use crate::publish::record::{self, Record};
 #[derive(clap::Args)]
 #[group(skip)]
 pub struct Args {
-    /// With --prune: delete nothing
+    /// With --prune: show what would be deleted, and delete nothing
     #[arg(long, requires = "prune")]
     dry_run: bool,
     /// With --prune: how many earlier versions of each image stay, for rollbacks

@@ -21,7 +21,10 @@ use crate::plan::{Selection, some_of};
 use access::Session;
 use listed::leave::{self, Deletion};
 
-/// Act on listed machines, and on those that a controller or a scaling group runs
+/// Create, delete, reinstall and power machines
+///
+/// Listed machines are those that the spec or its inventory names. Others are run by a controller
+/// (Cluster API or machine-controller), or by a scaling group in a cloud.
 #[derive(clap::Args)]
 pub struct Args {
     #[command(subcommand)]
@@ -40,7 +43,7 @@ enum Verb {
     Delete(With<single::DeleteArgs>),
     /// Take one machine out of its pool, which starts another or a spare; it runs on, for inspection
     Detach(With<single::DetachArgs>),
-    /// Make a listed machine count that is detached, deleted or a spare
+    /// Put a listed machine that is detached, deleted or a spare into service
     Restore(listed::enter::RestoreArgs),
     /// Order a listed machine to be installed at its next network boot
     Install(listed::enter::InstallArgs),

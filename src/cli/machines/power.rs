@@ -16,6 +16,7 @@ use crate::secrets::{Editor, Name};
 pub struct Args {
     /// A listed machine that has a `bmc`
     machine: String,
+    /// What to do
     #[arg(value_enum, default_value_t)]
     action: Action,
     /// Cut the power or reset it, without asking its system to shut down
@@ -40,6 +41,7 @@ enum Action {
 pub struct BootArgs {
     /// A listed machine that has a `bmc`
     machine: String,
+    /// The device for its next boot alone
     #[arg(value_enum)]
     device: Device,
 }

@@ -29,7 +29,9 @@ const BETWEEN_LOOKS: Duration = Duration::from_millis(500);
 const LAST_WORDS: Duration = Duration::from_secs(2);
 const MOST_NAMES: usize = 10;
 
-/// Boot listed machines over the network, install them, and let them join
+/// Install listed machines over the network, and let them join
+///
+/// It answers DHCP, TFTP and HTTP on one interface, which takes root or CAP_NET_BIND_SERVICE.
 #[derive(clap::Args)]
 pub struct Args {
     /// The interface that the machines are on. No other is listened to

@@ -20,6 +20,9 @@ use crate::remote::shell_word;
 use crate::trial::{Boot, Machine, Trial};
 
 /// Run the spec's cluster on this machine
+///
+/// Such a trial has its own keys, and a network with no uplink, so nothing in it reaches the real
+/// cluster. `kbuild doctor` says what this machine lacks for one.
 #[derive(clap::Args)]
 pub struct Args {
     #[command(subcommand)]
@@ -31,6 +34,7 @@ enum Command {
     Up(up::Args),
     /// Run a command on the trial's network, with the trial's keys
     Run {
+        /// The program and its arguments
         #[arg(required = true, trailing_var_arg = true, value_name = "COMMAND")]
         words: Vec<OsString>,
     },
@@ -38,10 +42,12 @@ enum Command {
     Status,
     /// Cut a host's power
     Stop {
+        /// The host, as `kbuild try status` lists it
         host: String,
     },
     /// Boot a stopped host, and wait for ssh
     Start {
+        /// The host, as `kbuild try status` lists it
         host: String,
         #[command(flatten)]
         boot: Boot,
@@ -50,6 +56,7 @@ enum Command {
     Add(up::AddArgs),
     /// End a machine of a pool that pulls, and delete its disk
     Remove {
+        /// The host, as `kbuild try status` lists it
         host: String,
         /// Delete its seat's etcd volumes too, which the next machine would get
         #[arg(long)]
@@ -57,6 +64,7 @@ enum Command {
     },
     /// Print a host's console or journal
     Logs {
+        /// The host, as `kbuild try status` lists it
         host: String,
     },
     /// End the trial, and remove all of it

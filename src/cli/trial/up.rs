@@ -26,10 +26,10 @@ pub struct Args {
     /// What runs the hosts [default: qemu where KVM works, else namespace]
     #[arg(long)]
     driver: Option<Driver>,
-    /// Run this host in QEMU, whatever runs the others
+    /// Run this host in QEMU, whatever runs the others; may be repeated
     #[arg(long, value_name = "HOST")]
     vm: Vec<String>,
-    /// Run this host in QEMU with an empty disk and its own MACs, to be installed. May be repeated
+    /// Run this host in QEMU with an empty disk and its own MACs, to be installed; may be repeated
     #[arg(long, value_name = "HOST")]
     empty: Vec<String>,
     /// Stop when the hosts have booted
@@ -42,6 +42,7 @@ pub struct Args {
 
 #[derive(clap::Args)]
 pub struct AddArgs {
+    /// A pool that pulls
     pool: String,
     /// What it calls itself [default: its name in the trial, which fits the pool]
     #[arg(long, value_name = "NAME")]

@@ -32,10 +32,10 @@ const REPLY_LIMIT: u64 = 128 << 20;
 /// Which API server is meant.
 #[derive(clap::Args, Clone, Debug, Default)]
 pub struct Choice {
-    /// The kubeconfig [default: those in KUBECONFIG, or ~/.kube/config]
+    /// The kubeconfig of the cluster where the machines' controller runs [default: those in KUBECONFIG, or ~/.kube/config]
     #[arg(long, value_name = "FILE")]
     pub kubeconfig: Option<PathBuf>,
-    /// The kubeconfig's context [default: the spec's, or the current one]
+    /// That kubeconfig's context [default: the spec's, or the current one]
     #[arg(long, value_name = "NAME")]
     pub context: Option<String>,
 }
