@@ -32,6 +32,7 @@ mod kubeadm;
 mod lock;
 mod machine_controller;
 mod machines;
+mod manual;
 mod metal;
 mod node_services;
 mod plan;
