@@ -54,6 +54,27 @@ impl Committed {
         }
     }
 
+    /// An empty record, if the file is not there.
+    pub fn read<T: Versioned + Default>(&self, dir: &Path) -> Result<T> {
+        (self.bytes(dir)?).map_or_else(|| Ok(T::default()), |bytes| self.parse(&bytes))
+    }
+
+    /// Changes the file as it is now, one run at a time. Writes only if `change` succeeds in one.
+    pub fn update<T: Versioned + Default + Clone + PartialEq, R>(
+        &self,
+        dir: &Path,
+        change: impl FnOnce(&mut T) -> Result<R>,
+    ) -> Result<R> {
+        let _turn = take_turn(dir)?;
+        let old: T = self.read(dir)?;
+        let mut new = old.clone();
+        let outcome = change(&mut new)?;
+        if new != old {
+            self.write(dir, &self.render(&new)?)?;
+        }
+        Ok(outcome)
+    }
+
     pub fn write(&self, dir: &Path, text: &str) -> Result<()> {
         let path = dir.join(self.name);
         Ok(kbuild_store::atomic::write(&path, text.as_bytes(), 0o644)?)

@@ -79,7 +79,7 @@ pub fn project_at(spec: &Path, reference: &str) -> Result<Option<Snapshot>> {
     }))
 }
 
-fn git(dir: &Path) -> Command {
+pub(crate) fn git(dir: &Path) -> Command {
     let mut git = Command::new("git");
     git.current_dir(dir).arg("--no-optional-locks");
     git.stdin(Stdio::null());

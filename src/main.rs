@@ -1,3 +1,5 @@
+//! The command line.
+
 fn main() -> std::process::ExitCode {
     kbuild::cli::main()
 }

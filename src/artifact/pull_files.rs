@@ -10,7 +10,8 @@ use kbuild_agent::pull::{POOL_KEY_PATH, SETTINGS_PATH, STORE_ENVIRONMENT_PATH, S
 
 use super::user_data::File;
 use crate::cluster::{Cluster, Pool};
-use crate::pull::{self, KeyWay, keys};
+use crate::pull::key_way::KeyWay;
+use crate::pull::{keys, settings};
 use crate::secrets::{Editor, Name, Secrets};
 
 /// A trial's store takes any. With none, a node would look for a cloud's metadata service.
@@ -44,7 +45,7 @@ pub(super) fn of(cluster: &Cluster, pool: &Pool, values: Values) -> Result<Vec<F
     };
     let settings = Settings {
         pool_key: key_store(cluster, pool).map(source).transpose()?,
-        ..pull::settings(pull, root)
+        ..settings(pull, root)
     };
     let text = |name: &Name| match (values, secrets.get(name)) {
         (Values::Named(_), entry) => {

@@ -7,10 +7,10 @@ use serde_json::json;
 
 use super::project::Project;
 use super::{Context, Exit, output};
-use crate::cluster::SecretName;
+use crate::cluster::{SecretName, Updates};
 use crate::dns::changes::Changes;
 use crate::dns::wanted::Wanted;
-use crate::dns::{Key, Kind, NameServer, PLAN_NAME, Route53, Server, Updates, zone_file};
+use crate::dns::{Key, Kind, NameServer, PLAN_NAME, Route53, Server, zone_file};
 use crate::plan::{Other, Plan, Selection};
 use crate::secrets::{Editor, Name};
 

@@ -16,8 +16,8 @@ use crate::converge::{EtcdSource, Fleet};
 use crate::etcd::snapshot::{self, Sealed};
 use crate::kubernetes::{etcd_members, seats};
 use crate::pki::encryption;
-use crate::plan::printable;
 use crate::secrets::Editor;
+use crate::words::printable;
 
 /// Save a snapshot of the cluster's data, or restore one
 #[derive(clap::Args)]

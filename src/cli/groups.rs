@@ -7,10 +7,11 @@ use super::{Context, Exit, output};
 use crate::cluster::{Cluster, Platform, Pool, Role};
 use crate::groups::logins::{self, Login};
 use crate::groups::{self, Scaler};
-use crate::plan::{Survey, printable};
+use crate::plan::Survey;
 use crate::publish::record::{Edition, Record};
 use crate::remote::Places;
 use crate::remote::route::Hop;
+use crate::words::printable;
 
 const RENDER: &str = "run `kbuild render terraform`, and apply that";
 

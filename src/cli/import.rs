@@ -1,3 +1,5 @@
+//! `kbuild import`
+
 use std::collections::BTreeMap;
 use std::fs::File;
 use std::io::{self, Read};
@@ -6,11 +8,11 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context as _, Result};
 use serde_json::json;
 
-use super::project::count;
 use super::{Context, Exit, output};
 use crate::import::{self, Note, Outcome, SIZE_LIMIT, Severity, Source};
 use crate::machines::client::{Choice, Client};
 use crate::machines::server::Server;
+use crate::words::count;
 
 /// Make a spec from another tool's files, or a running cluster
 ///

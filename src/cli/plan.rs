@@ -1,18 +1,23 @@
+//! `kbuild plan`
+
 use std::collections::BTreeMap;
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
 
 use anyhow::{Context as _, Result};
+use time::OffsetDateTime;
 
 use super::project::Project;
 use super::{Context, Exit, output};
 use crate::cluster::{Invalid, Name};
 use crate::converge::{Comparison, Fleet};
+use crate::git;
 use crate::lock;
 use crate::machines::client::Choice;
 use crate::plan::against::{self, Version};
-use crate::plan::{Goal, HostPlan, Plan, PlanFile, Selection, git, printable, some_of};
+use crate::plan::{Goal, HostPlan, Plan, PlanFile, Selection};
 use crate::secrets::Secrets;
+use crate::words::{printable, some_of};
 
 /// Show what would change on each host, and why
 ///
@@ -159,7 +164,7 @@ fn against_commit(project: &Project, reference: &str, args: &Args) -> Result<Pla
     };
     let clusters = Vec::from_iter(old.iter().chain([&new]).map(|version| version.cluster));
     args.selection.check(&clusters).map_err(wrong_call)?;
-    let mut plan = against::compare(old, new, &args.selection)?;
+    let mut plan = against::compare(old, new, &args.selection, OffsetDateTime::now_utc())?;
     if old.is_none() {
         (plan.warnings).push(format!(
             "{reference} has no such spec, so everything is new"

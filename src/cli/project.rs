@@ -12,6 +12,7 @@ use crate::cluster::Cluster;
 use crate::remote::Places;
 use crate::secrets::Access;
 use crate::spec::{self, Diagnostic, FILE_NAME, Folder, Severity};
+pub use crate::words::count;
 
 pub struct Project {
     /// The spec's folder, as an absolute path. The lock is kept there.
@@ -136,11 +137,6 @@ pub fn named_path(context: &Context) -> Option<PathBuf> {
 pub fn folder_of(spec_path: &Path) -> &Path {
     let parent = spec_path.parent().filter(|dir| !dir.as_os_str().is_empty());
     parent.unwrap_or(Path::new("."))
-}
-
-/// "1 pool", "2 pools".
-pub fn count(number: usize, noun: &str) -> String {
-    format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
 }
 
 pub fn nearest() -> Result<PathBuf> {

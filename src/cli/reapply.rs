@@ -114,7 +114,8 @@ fn converge(context: &Context, project: &Project, args: &Args) -> Result<(Plan, 
         let (graph, offline) = (context.graph()?, context.globals.offline);
         let lock = crate::lock::read(&project.dir)?.unwrap_or_default();
         let supply = context.supply(project, &graph)?;
-        graph.repairing(|| lock.read_program(&supply, arch, name, offline))
+        let ask_cache = |inputs: &[_]| supply.inputs(inputs);
+        graph.repairing(|| lock.read_program(&graph, arch, name, offline, &ask_cache))
     };
     let images = |name: &Name| super::images::offer(context, project, name, true);
     let fleet = (args.reach.fleet(context, project)?).with_programs(&programs);

@@ -12,7 +12,8 @@ use super::{Context, Exit, output};
 use crate::cluster::Name;
 use crate::converge::{Comparison, Unfinished, Watcher};
 use crate::plan::rollout::{Outcome, Step};
-use crate::plan::{Plan, Selection, printable, some_of};
+use crate::plan::{Plan, Selection};
+use crate::words::{printable, some_of};
 
 pub fn check_selection(selection: &Selection, project: &Project) -> Result<(), Exit> {
     let checked = selection.check_spec(&project.cluster);

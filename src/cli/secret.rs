@@ -11,8 +11,9 @@ use serde_json::json;
 
 use super::project::Project;
 use super::{Context, Exit, output};
-use crate::cluster::{Cluster, Invalid, SecretName};
-use crate::pull::{KeyWay, keys};
+use crate::cluster::{Cluster, Invalid, SecretName, Updates};
+use crate::pull::key_way::KeyWay;
+use crate::pull::keys;
 use crate::secrets::{Editor, Name, NewSecret, Secret, Secrets};
 
 const MOST_BYTES: u64 = 1 << 20;
@@ -239,7 +240,7 @@ fn uses(cluster: &Cluster) -> BTreeMap<&str, BTreeSet<String>> {
         let used_by = uses.entry(name.as_str()).or_default();
         used_by.insert("metal.bmc_credentials".into());
     }
-    if let Some(crate::dns::Updates::Rfc2136 { key, .. }) = &cluster.dns.settings.updates {
+    if let Some(Updates::Rfc2136 { key, .. }) = &cluster.dns.settings.updates {
         let used_by = uses.entry(key.as_str()).or_default();
         used_by.insert("dns.key".into());
     }

@@ -1,3 +1,5 @@
+//! `kbuild status`
+
 use std::collections::BTreeMap;
 
 use anyhow::Result;
@@ -6,7 +8,7 @@ use time::OffsetDateTime;
 
 use super::machines::{self, access};
 use super::plan::{Reach, error_lines, grouped, report, secrets};
-use super::project::{Project, count};
+use super::project::Project;
 use super::rollout::check_selection;
 use super::{Context, Exit, output};
 use crate::converge::Fleet;
@@ -14,9 +16,10 @@ use crate::machines::client::Choice;
 use crate::machines::readiness::Standing;
 use crate::plan::scaling::{self, GroupStatus};
 use crate::plan::status::{Hashes, HostStatus, PoolStatus, View};
-use crate::plan::{Goal, PoolGoal, Selection, Survey, printable};
+use crate::plan::{Goal, PoolGoal, Selection, Survey};
 use crate::pull::Depth;
 use crate::secrets::Secrets;
+use crate::words::{count, printable};
 
 /// Show what each host holds, and whether it is healthy
 #[derive(clap::Args)]
@@ -55,8 +58,18 @@ impl<'a> Wanted<'a> {
         check_selection(selection, project)?;
         let secrets = secrets(project)?;
         Ok(Self {
-            goals: Goal::all(&project.cluster, &secrets, selection)?,
-            pools: PoolGoal::all(&project.cluster, &secrets, selection)?,
+            goals: Goal::all(
+                &project.cluster,
+                &secrets,
+                selection,
+                OffsetDateTime::now_utc(),
+            )?,
+            pools: PoolGoal::all(
+                &project.cluster,
+                &secrets,
+                selection,
+                OffsetDateTime::now_utc(),
+            )?,
             project,
             selection,
             secrets,

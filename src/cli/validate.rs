@@ -1,8 +1,11 @@
+//! `kbuild validate`
+
 use anyhow::Result;
 use serde_json::json;
 
-use super::project::{Project, count};
+use super::project::Project;
 use super::{Context, output};
+use crate::words::count;
 
 /// Check the spec, without the network or any key
 #[derive(clap::Args)]

@@ -1,3 +1,5 @@
+//! `kbuild wait`
+
 use std::thread;
 use std::time::{Duration, Instant};
 
@@ -6,12 +8,13 @@ use serde_json::json;
 
 use super::machines::{self, access};
 use super::plan::{Reach, grouped, pool_label};
-use super::project::{Project, count};
+use super::project::Project;
 use super::status::{Statuses, Wanted};
 use super::{Context, Exit, output};
 use crate::cluster::Span;
 use crate::machines::client::Choice;
 use crate::plan::{Selection, Survey};
+use crate::words::count;
 
 const PAUSE: Duration = Duration::from_secs(2);
 const MOST_LINES: usize = 10;

@@ -15,7 +15,9 @@ use std::ops::RangeInclusive;
 
 use serde::Serialize;
 
-use crate::cluster::{Cidr, Cluster, Count, DnsName, Endpoint, Invalid, Name, Platform, choice};
+use crate::cluster::{
+    Cidr, Cluster, Count, DnsName, DnsSettings, Endpoint, Invalid, Name, Platform, choice,
+};
 use crate::provider::Settings;
 
 /// Of the endpoint that a spec with a control plane in the cloud gets by default.
@@ -60,9 +62,8 @@ pub struct Cloud {
 }
 
 impl Cloud {
-    /// Whether kbuild renders the whole cluster here, and not only etcd's volumes.
     pub fn is_whole(&self) -> bool {
-        matches!(self.platform, Platform::Aws | Platform::Gce)
+        self.platform.is_rendered_whole()
     }
 
     pub fn has(&self, kind: GroupKind) -> bool {
@@ -91,7 +92,7 @@ pub struct Dns {
     pub zone_id: Option<String>,
     pub private: bool,
     #[serde(skip)]
-    pub settings: crate::dns::Settings,
+    pub settings: DnsSettings,
 }
 
 impl Dns {

@@ -6,6 +6,7 @@
 
 mod bootstrap;
 mod config;
+mod dns;
 mod environment;
 mod flags;
 mod keys;
@@ -14,6 +15,7 @@ mod metal;
 mod names;
 mod network;
 mod node;
+mod options;
 mod pace;
 mod platform;
 mod pull;
@@ -34,6 +36,7 @@ pub use bootstrap::{Bootstrap, PinnedProgram, STOCK_BIN};
 pub use config::{
     Assignment, Body, Check, Config, Content, Entry, Said, Setting, UnitChoice, User,
 };
+pub use dns::{DnsSettings, ServerAddress, Updates, is_within};
 pub use environment::{BucketUrl, Environment, Hub, Sibling, Terraform};
 pub use flags::{Component, FlagValue, Flags};
 pub use keys::{CacheKey, Recipient, SshKey, holds_private_key};
@@ -42,6 +45,7 @@ pub use metal::{BmcUrl, BondMode, DiskChoice, Idle, Mac, Metal};
 pub use names::{File, Mode, NodePath, Origin, Owner, SecretName, Sysctl, UnitName, UrlFile, Word};
 pub use network::{Address, Bastion, Cidr, DnsName, Endpoint};
 pub use node::{Effect, KubernetesVersion, Label, LabelValue, Role, Taint};
+pub use options::{Manifest, Oidc, Options, Proxy};
 pub use pace::{MaxSurge, MaxUnavailable, Replacing, Span, Update};
 pub use platform::{ForeignName, Placement, Platform, Site, Target};
 pub use pull::{Count, NamePattern, Pull, Pulling, Region, StoreEndpoint};
@@ -49,7 +53,7 @@ pub use sources::{
     Base, CacheUrl, IgnitionVersion, KernelArg, KubernetesSource, MirrorUrl, Package, Size, Suite,
 };
 pub(crate) use text::choice;
-pub use text::{Account, Invalid, Name, nearest, one_of};
+pub use text::{Account, Invalid, Name, is_word, nearest, one_of};
 pub use user_data::{Format, OwnUserData, UserPart};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
@@ -86,6 +90,10 @@ pub struct Cluster {
 }
 
 impl Cluster {
+    pub fn has_etcd_pool(&self) -> bool {
+        self.pools.values().any(|pool| pool.role == Role::Etcd)
+    }
+
     /// Every listed host, by pool and then by name.
     pub fn hosts(&self) -> impl Iterator<Item = (&Pool, &Host)> {
         let pools = self.pools.values();
@@ -130,7 +138,7 @@ pub struct Kubernetes {
     pub domain: DnsName,
     /// More names for the API server's certificate.
     pub extra_names: BTreeSet<Address>,
-    pub options: crate::kubernetes::Options,
+    pub options: Options,
 }
 
 impl Kubernetes {

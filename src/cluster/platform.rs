@@ -63,6 +63,16 @@ impl Platform {
     pub fn keeps_images(self) -> bool {
         self.keeper() == Some(self)
     }
+
+    /// Whether kbuild renders a whole cluster here, and not only etcd's volumes.
+    pub fn is_rendered_whole(self) -> bool {
+        matches!(self, Self::Aws | Self::Gce)
+    }
+
+    /// Whether a subnet spans the zones of its region.
+    pub fn has_regional_subnets(self) -> bool {
+        matches!(self, Self::Azure | Self::Gce | Self::Openstack)
+    }
 }
 
 checked_text! {

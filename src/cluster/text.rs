@@ -26,6 +26,11 @@ impl Invalid {
         Self::new(format!("{shown:?}{cut} is not {what}"), form)
     }
 
+    /// Refuses `text`, as [`Self::not`] does, unless it is good.
+    pub fn unless(is_good: bool, text: &str, what: &str, form: &str) -> Result<(), Self> {
+        (is_good.then_some(())).ok_or_else(|| Self::not(text, what, form))
+    }
+
     /// `text` is none of the `known` names of `what`.
     pub fn unknown(text: &str, what: &str, known: &[&str]) -> Self {
         let remedy = match nearest(text, known) {
@@ -70,7 +75,7 @@ pub fn one_of(names: &[&str]) -> String {
 }
 
 /// Whether `text` is not empty, and holds only ASCII letters, digits and `others`.
-pub(super) fn is_word(text: &str, others: &str) -> bool {
+pub fn is_word(text: &str, others: &str) -> bool {
     !text.is_empty()
         && text
             .chars()

@@ -7,7 +7,7 @@ use anyhow::{Context, Result, bail, ensure};
 use serde_json::{Value, json};
 
 use super::api::{Api, persist};
-use crate::plan::some_of;
+use crate::words::some_of;
 
 /// Returns when the pods are gone. A time-out names those that are left, and what holds each.
 pub fn drain(api: Api, node: &str, patience: Duration) -> Result<()> {

@@ -9,7 +9,8 @@ use kbuild_store::download::Sha256;
 use super::{Comparison, Fleet};
 use crate::cluster::{Bootstrap, Pool};
 use crate::plan::PoolGoal;
-use crate::pull::{self, KeyWay};
+use crate::pull::key_way::KeyWay;
+use crate::pull::{self};
 use crate::secrets::Editor;
 use crate::{artifact, lock};
 

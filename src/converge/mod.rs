@@ -135,8 +135,9 @@ impl<'a> Fleet<'a> {
     /// What the selected hosts need. Takes no key and changes nothing.
     pub fn compare(&self, selection: &Selection) -> Result<Comparison<'a>> {
         let secrets = self.secrets()?;
-        let goals = Goal::all(self.cluster, &secrets, selection)?;
-        let mut pools = PoolGoal::all(self.cluster, &secrets, selection)?;
+        let now = OffsetDateTime::now_utc();
+        let goals = Goal::all(self.cluster, &secrets, selection, now)?;
+        let mut pools = PoolGoal::all(self.cluster, &secrets, selection, now)?;
         let mut survey = self.survey(&goals, &secrets)?;
         self.survey_pools(&pools, Depth::Contents, &mut survey);
         let unread = |error| {
@@ -157,7 +158,6 @@ impl<'a> Fleet<'a> {
         let publication = self.compare_documents(&secrets, selection)?;
         plan.add_publication(&publication);
         let (wanted, recipients) = (pki::wanted(self.cluster)?, &self.cluster.secrets.recipients);
-        let now = OffsetDateTime::now_utc();
         (plan.warnings).extend(pki::warnings(&wanted, &secrets, recipients, now)?);
         Ok(Comparison {
             goals,

@@ -2,7 +2,6 @@
 
 use std::collections::BTreeSet;
 use std::path::Path;
-use std::process::{Command, Stdio};
 use std::time::UNIX_EPOCH;
 
 use kbuild_agent::Origin;
@@ -11,9 +10,7 @@ use crate::cluster::Cluster;
 
 /// What git printed, if it ran and succeeded.
 fn git(dir: &Path, args: &[&str]) -> Option<String> {
-    let mut git = Command::new("git");
-    git.current_dir(dir).arg("--no-optional-locks").args(args);
-    let output = git.stdin(Stdio::null()).output().ok()?;
+    let output = crate::git::git(dir).args(args).output().ok()?;
     let text = String::from_utf8_lossy(&output.stdout);
     output.status.success().then(|| text.trim().to_owned())
 }

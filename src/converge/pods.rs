@@ -12,7 +12,7 @@ use super::api::{Api, persist};
 use super::steps::{ASKING, STARTING};
 use super::{Fleet, drain};
 use crate::pki::rotation::cluster_ca;
-use crate::plan::some_of;
+use crate::words::some_of;
 
 /// How many controllers' pods restart at a time. Each one's go in turn.
 const OWNERS_AT_ONCE: usize = 4;

@@ -25,9 +25,10 @@ impl<'a> Fleet<'a> {
         force: bool,
     ) -> Result<Comparison<'a>> {
         let secrets = self.secrets()?;
-        let goals = Goal::all(self.cluster, &secrets, selection)?;
+        let now = OffsetDateTime::now_utc();
+        let goals = Goal::all(self.cluster, &secrets, selection, now)?;
         let mut survey = self.survey_rollback(&goals, &secrets)?;
-        let pools = PoolGoal::all(self.cluster, &secrets, selection)?;
+        let pools = PoolGoal::all(self.cluster, &secrets, selection, now)?;
         self.survey_pools(&pools, Depth::Contents, &mut survey);
         selection.check_nodes(self.cluster, &survey)?;
         let statuses = goals.iter().filter_map(|goal| {

@@ -6,7 +6,8 @@ use super::survey::status_in;
 use super::{Comparison, Fleet};
 use crate::cluster::Pool;
 use crate::pki::rotation::Rotation;
-use crate::plan::{Nodes, PoolSurvey, Selection, printable, some_of};
+use crate::plan::{Nodes, PoolSurvey, Selection};
+use crate::words::{printable, some_of};
 
 const MOST_SHOWN: usize = 10;
 

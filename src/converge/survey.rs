@@ -4,6 +4,7 @@ use anyhow::{Context, Result};
 use kbuild_agent::protocol::Request;
 use kbuild_agent::{Origin, Report, Status};
 use kbuild_store::{Unit, map_in_order};
+use time::OffsetDateTime;
 
 use super::api::Api;
 use super::gateway::Door;
@@ -33,7 +34,7 @@ impl Fleet<'_> {
     pub fn glance(&self, secrets: &Secrets, selection: &Selection) -> Result<Survey> {
         let (gateway, remote) = (&self.gateway, &self.gateway.remote);
         remote.be_brief();
-        let mut goals = Goal::all(self.cluster, secrets, selection)?;
+        let mut goals = Goal::all(self.cluster, secrets, selection, OffsetDateTime::now_utc())?;
         goals.retain(|goal| remote.is_pinned(goal.host));
         let mut survey = self.survey(&goals, secrets)?;
         let has_nodes = |pool: &Pool| pool.has_nodes() && selection.holds_pool(&pool.name);

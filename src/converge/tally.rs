@@ -5,7 +5,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use super::drive::Seat;
 use crate::cluster::Name;
 use crate::plan::rollout::{Outcome, Rollout};
-use crate::plan::{HostPlan, Plan, some_of};
+use crate::plan::{HostPlan, Plan};
+use crate::words::some_of;
 
 /// What became of the seats so far, by pool and name.
 #[derive(Default)]

@@ -6,11 +6,12 @@ mod texts;
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 
+use anyhow::{Result, bail};
 use kbuild_agent::config::Config;
 use kbuild_images::listing::Listing;
 use serde::Serialize;
 
-use anyhow::{Result, bail};
+pub use texts::unified;
 
 pub enum Content {
     Image(Listing),

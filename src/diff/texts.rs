@@ -42,16 +42,19 @@ pub fn change(path: &str, [old, new]: [Option<(&str, &[u8])>; 2]) -> FileChange 
             text.len() > MAX_SHOWN_BYTES || text.contains('\0') || holds_private_key(text);
         (!is_unfit).then_some((heading, text))
     });
-    let diff = from.zip(to).map(|((a, from), (b, to))| {
-        let diff = TextDiff::configure().timeout(PATIENCE).diff_lines(from, to);
-        diff.unified_diff().header(a, b).to_string()
-    });
+    let diff = from.zip(to).map(|(from, to)| unified(from, to));
     FileChange {
         path: path.to_owned(),
         change: Change::of(old, new),
         details: Vec::from_iter(old.and(new).map(|_| "content".to_owned())),
         diff: diff.filter(|diff| !diff.is_empty()),
     }
+}
+
+/// Each side is a heading and its text.
+pub fn unified((a, from): (&str, &str), (b, to): (&str, &str)) -> String {
+    let diff = TextDiff::configure().timeout(PATIENCE).diff_lines(from, to);
+    diff.unified_diff().header(a, b).to_string()
 }
 
 /// Each file with its secrets' names in their places, and the manifest.

@@ -8,6 +8,7 @@ use serde::Serialize;
 use super::ledger::{self, NAMES_PER_PAGE, Page};
 use super::wanted::{Addresses, Wanted};
 use super::{Found, Kind, Server, Set, Swap, Value};
+use crate::words::some_of;
 
 #[derive(Default, Serialize)]
 pub struct Changes {
@@ -108,7 +109,7 @@ impl Changes {
             "kbuild did not make the records at {}, so it changed none; delete those, or choose \
              other names with `dns.domain`. To keep a record of your own for the API, set \
              `dns.api_addresses = []`",
-            crate::plan::some_of(self.conflicts.iter().map(String::as_str), 8)
+            some_of(self.conflicts.iter().map(String::as_str), 8)
         );
         Ok(())
     }

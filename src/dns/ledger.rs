@@ -13,8 +13,8 @@ use std::collections::BTreeMap;
 use anyhow::{Context, Result, bail};
 
 use super::wanted::{Addresses, Wanted};
-use super::{Found, Kind, Server, Set, Value, is_within};
-use crate::cluster::DnsName;
+use super::{Found, Kind, Server, Set, Value};
+use crate::cluster::{DnsName, is_within};
 
 const FORMAT: &str = "kbuild-dns=";
 const VERSION: &str = "1";

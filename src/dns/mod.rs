@@ -11,72 +11,15 @@ pub mod wanted;
 pub mod zone_file;
 
 use std::collections::BTreeSet;
-use std::fmt;
 use std::net::IpAddr;
-use std::str::FromStr;
 
 use anyhow::Result;
 
 pub use rfc2136::{Key, NameServer};
 pub use route53::Route53;
 
-use crate::cluster::{Address, DnsName, Endpoint, Invalid, SecretName};
-
 /// Of the changes among a plan's others.
 pub const PLAN_NAME: &str = "dns";
-
-/// The keys of `[dns]` that a cloud has no use for.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Settings {
-    pub domain: Option<DnsName>,
-    pub ttl: Option<u32>,
-    pub api_addresses: Option<Vec<IpAddr>>,
-    pub name_servers: Vec<DnsName>,
-    pub updates: Option<Updates>,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Updates {
-    Rfc2136 {
-        server: ServerAddress,
-        key: SecretName,
-    },
-    Route53,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct ServerAddress {
-    host: Address,
-    port: u16,
-}
-
-impl FromStr for ServerAddress {
-    type Err = Invalid;
-
-    fn from_str(text: &str) -> Result<Self, Invalid> {
-        if let Ok(host) = text.parse() {
-            return Ok(Self { host, port: 53 });
-        }
-        match format!("https://{text}").parse() {
-            Ok(Endpoint { host, port }) if text.ends_with(&format!(":{port}")) => {
-                Ok(Self { host, port })
-            }
-            _ => {
-                let form = "write \"HOST\", \"HOST:PORT\" or \"[IPV6]:PORT\"";
-                Err(Invalid::not(text, "a name server's address", form))
-            }
-        }
-    }
-}
-
-impl fmt::Display for ServerAddress {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match &self.host {
-            Address::Ip(IpAddr::V6(ip)) => write!(f, "[{ip}]:{}", self.port),
-            host => write!(f, "{host}:{}", self.port),
-        }
-    }
-}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Kind {
@@ -162,8 +105,4 @@ pub trait Server {
     fn settle(&mut self) -> Result<()> {
         Ok(())
     }
-}
-
-pub fn is_within(name: &str, zone: &str) -> bool {
-    (name.strip_suffix(zone)).is_some_and(|rest| rest.is_empty() || rest.ends_with('.'))
 }

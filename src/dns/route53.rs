@@ -9,8 +9,8 @@ use kbuild_cache::bucket::Options;
 use kbuild_publish::Session;
 use kbuild_publish::aws::route53::{HostedZone, RecordSet};
 
-use super::{Found, Kind, Server, Set, Swap, Value, is_within};
-use crate::cluster::Cluster;
+use super::{Found, Kind, Server, Set, Swap, Value};
+use crate::cluster::{Cluster, is_within};
 
 pub struct Route53 {
     zone: HostedZone,

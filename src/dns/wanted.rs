@@ -5,8 +5,7 @@ use std::net::IpAddr;
 
 use anyhow::{Context, Result, ensure};
 
-use super::is_within;
-use crate::cluster::{Address, Cluster, Idle, Role};
+use crate::cluster::{Address, Cluster, Idle, Role, is_within};
 use crate::kubernetes::etcd_members;
 
 const DEFAULT_TTL: u32 = 300;

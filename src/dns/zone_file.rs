@@ -2,9 +2,9 @@
 
 use anyhow::{Result, ensure};
 
+use super::Kind;
 use super::wanted::Wanted;
-use super::{Kind, is_within};
-use crate::cluster::DnsName;
+use crate::cluster::{DnsName, is_within};
 
 /// A secondary's refresh, retry and expiry, in seconds.
 const TIMERS: &str = "3600 600 1209600";

@@ -10,7 +10,8 @@ use time::OffsetDateTime;
 
 use super::{BY_ROLLOUT, Census, DETACHER_TAG, FRONT_TAG, Group, Instance, outdated, wanted};
 use crate::cluster::{Cluster, Name, Pool};
-use crate::plan::{NodeState, Nodes, PoolSurvey, some_of};
+use crate::plan::{NodeState, Nodes, PoolSurvey};
+use crate::words::some_of;
 
 #[derive(Clone, Debug, Default)]
 pub struct Roster {

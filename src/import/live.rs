@@ -6,7 +6,8 @@ use anyhow::{Context, Result, ensure};
 use serde_json::Value;
 
 use super::{Source, eksa};
-use crate::machines::server::{Server, items, text};
+use crate::machines::resource::{items, text};
+use crate::machines::server::Server;
 
 /// Each API group, and how the names of its kinds of interest end.
 const KINDS: [(&str, &[&str]); 8] = [

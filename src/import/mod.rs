@@ -4,7 +4,6 @@
 //! into a [`Draft`]. `output` checks, tidies and writes that, and what nobody read is reported.
 
 mod capi;
-pub(crate) mod credentials;
 mod eksa;
 mod input;
 mod kops;

@@ -5,7 +5,7 @@ use reqwest::Url;
 use serde_json::{Value, json};
 
 use super::Document;
-use crate::pull::policy::partition;
+use crate::cloud::aws::partition;
 
 /// In the form that the store's own tools take. `store` is a URL that the spec's checks have passed.
 pub fn of(store: &str) -> Result<Value> {

@@ -5,10 +5,10 @@ use serde_json::{Value, json};
 
 use super::service::{RENEW_FIRST, Service};
 use super::{
-    AGENT, Member, Options, add_check, api_port, certificate, etcd, joining, key, kubeconfig,
-    runtime, seats, trusted,
+    AGENT, Member, add_check, api_port, certificate, etcd, joining, key, kubeconfig, runtime,
+    seats, trusted,
 };
-use crate::cluster::{Component, Kubernetes, Pool, Probe, STOCK_BIN};
+use crate::cluster::{Component, Kubernetes, Options, Pool, Probe, STOCK_BIN};
 use crate::issuer::{self, Document};
 use crate::node::Bundle;
 

@@ -3,7 +3,7 @@
 use kbuild_agent::kubernetes::Etcd;
 
 use super::service::{RENEW_FIRST, Service};
-use super::{AGENT, Member, add_check, certificate, has_etcd_pool, key, seats, trusted, url_host};
+use super::{AGENT, Member, add_check, certificate, key, seats, trusted, url_host};
 use crate::cluster::{Address, Bootstrap, Cluster, Component, Flags, Host, Probe};
 use crate::node::Bundle;
 
@@ -26,7 +26,7 @@ pub fn members(cluster: &Cluster) -> Vec<(String, Address)> {
         let members = main.members.into_iter();
         return members.map(|(name, at)| (name, Address::Ip(at))).collect();
     }
-    let has_pool = has_etcd_pool(cluster);
+    let has_pool = cluster.has_etcd_pool();
     let hosts = (cluster.hosts()).filter(|(pool, _)| Component::Etcd.runs_on(pool.role, has_pool));
     (hosts.map(|(_, host)| (host.name.to_string(), host.address.clone()))).collect()
 }

@@ -8,7 +8,7 @@ use kbuild_agent::kubernetes::{
 };
 
 use super::control_plane::{ENCRYPTION_CONFIG, SIGNING_CA, service_account_keys};
-use super::{HOST_ENV, Member, etcd, has_etcd_pool, joining, key, seats, trusted};
+use super::{HOST_ENV, Member, etcd, joining, key, seats, trusted};
 use crate::cluster::{Body, Cluster, Component, Content, Host, Pool};
 use crate::node::{Bundle, Entry};
 use crate::pki::{ENCRYPTION_KEY, ETCD_CLIENT_CA, api_names, encryption};
@@ -171,7 +171,7 @@ impl Identity<'_> {
     /// With no `host`, all but the certificates that name one.
     fn add_roles(&mut self, member: &Member, host: Option<&Host>) -> Result<()> {
         if member.runs(Component::Etcd) {
-            self.add_etcd(host, has_etcd_pool(member.cluster))?;
+            self.add_etcd(host, member.cluster.has_etcd_pool())?;
         }
         if member.is_control_plane() {
             self.add_control_plane(member, host)?;
@@ -226,7 +226,7 @@ impl Identity<'_> {
             .origin("cert/ca");
         self.ca("front-proxy-ca", &[API])?;
         self.key("front-proxy-ca", "front-proxy-ca", &[])?;
-        if has_etcd_pool(member.cluster) {
+        if member.cluster.has_etcd_pool() {
             self.ca("etcd-ca", &[API])?;
             self.ca(ETCD_CLIENT_CA, &[])?;
             self.key(ETCD_CLIENT_CA, ETCD_CLIENT_CA, &[])?;

@@ -11,7 +11,6 @@ mod floating_address;
 mod identity;
 mod joining;
 mod node;
-mod options;
 mod runtime;
 pub mod seats;
 mod service;
@@ -29,7 +28,6 @@ pub use etcd::{
     peer_url as etcd_peer_url,
 };
 pub use identity::{identity, joining_identity};
-pub use options::{Manifest, Oidc, Options, Proxy};
 pub use runtime::{REGISTRIES, environment, mirror_table, proxy_variables};
 pub use service::quote_for_unit;
 pub use stock::{PACKAGES as STOCK_PACKAGES, programs as stock_programs};
@@ -72,7 +70,7 @@ impl<'a> Member<'a> {
             {
                 false
             }
-            _ => component.runs_on(self.pool.role, has_etcd_pool(self.cluster)),
+            _ => component.runs_on(self.pool.role, self.cluster.has_etcd_pool()),
         }
     }
 
@@ -117,10 +115,6 @@ pub fn api_port(cluster: &Cluster, config: &Config) -> u16 {
     (chosen.and_then(|port| port.value.to_string().parse().ok()))
         .or_else(|| Some(endpoint()?.port))
         .unwrap_or(DEFAULT_API_PORT)
-}
-
-pub fn has_etcd_pool(cluster: &Cluster) -> bool {
-    cluster.pools.values().any(|pool| pool.role == Role::Etcd)
 }
 
 /// Whether `name` is that of the check of a machine's etcd or API server, as its status has it.

@@ -1,8 +1,8 @@
 //! containerd, and what the kernel must allow for pods.
 
 use super::service::quote_for_unit;
-use super::{Member, Proxy, seats};
-use crate::cluster::{Cluster, Kubernetes};
+use super::{Member, seats};
+use crate::cluster::{Cluster, Kubernetes, Proxy};
 use crate::image::{PAUSE_ARCHIVE, PAUSE_IMAGE};
 use crate::node::{Bundle, UnitState};
 

@@ -2,6 +2,7 @@
 
 mod agent;
 mod apt_sources;
+mod asked;
 mod changes;
 mod containers;
 mod file;
@@ -25,6 +26,7 @@ use kbuild_store::{Blob, Graph};
 
 use crate::cluster::{Cluster, Image};
 pub use agent::{fetch as fetch_agent, for_host as agent_for_host};
+pub use asked::mismatch;
 pub use changes::{Change, between};
 pub use containers::{LockedContainer, LockedContainers};
 pub use file::{NAME as FILE_NAME, read};
@@ -32,7 +34,7 @@ pub use inputs::Input;
 use mirrors::Mirrors;
 pub use model::{Lock, LockedPackage, Origin};
 pub use programs::{LockedProduct, Product, fetch as fetch_programs};
-pub use settle::{UnknownName, mismatch, settle, settle_agents};
+pub use settle::{UnknownName, settle, settle_agents};
 pub use stock::arches as stock_arches;
 
 /// What the spec and its recipes ask of the lock.

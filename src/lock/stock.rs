@@ -12,7 +12,6 @@ use kbuild_store::download::Sha256;
 
 use super::programs::is_release_of;
 use super::{Input, Lock, Product, agent};
-use crate::cache::Supply;
 use crate::cluster::{Cluster, PinnedProgram, Pool};
 use crate::kubernetes::stock_programs;
 
@@ -109,10 +108,11 @@ impl Lock {
     /// The bytes of a program that a stock pool runs. Downloads no other.
     pub fn read_program(
         &self,
-        supply: &Supply,
+        graph: &Graph,
         arch: Arch,
         name: &str,
         offline: bool,
+        ask_cache: &dyn Fn(&[Input]) -> Result<()>,
     ) -> Result<Vec<u8>> {
         let lacks = || format!("kbuild.lock has no {name} for {arch}; run `kbuild lock`");
         let download = self.download_of(arch, name).with_context(lacks)?;
@@ -120,8 +120,7 @@ impl Lock {
         let files = (only.programs.values_mut()).flat_map(|it| it.files.values_mut());
         files.for_each(|files| files.retain(|it| it.sha256.to_string() == download.sha256));
         let inputs = only.program_checksums(&PRODUCTS, arch);
-        supply.inputs(&Vec::from_iter(inputs.map(Input::Download)))?;
-        let graph = supply.graph();
+        ask_cache(&Vec::from_iter(inputs.map(Input::Download)))?;
         let blobs = super::fetch_programs(graph, &only, &PRODUCTS, arch, offline)?;
         let blob = *blobs.first().with_context(lacks)?;
         install::read_program(graph, &download, blob, name)

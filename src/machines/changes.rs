@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 use super::fields::{self, Field};
 use super::inventory::Inventory;
 use super::live::{Id, Live, Sort};
-use super::server::text;
+use super::resource::text;
 use super::{revision, takeover};
 use crate::provider::machine_controller::API_VERSION;
 use crate::render::capi::{CLUSTER_NAME_LABEL, ETCD_PLACEHOLDER};

@@ -3,7 +3,7 @@
 use anyhow::Result;
 use serde_json::Value;
 
-use super::server::{Resource, items, text};
+use super::resource::{Resource, items, text};
 use super::survey::Site;
 use crate::cluster::Controller;
 

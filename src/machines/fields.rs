@@ -6,7 +6,7 @@ use std::fmt;
 use serde::Serialize;
 use serde_json::Value;
 
-use super::server::items;
+use super::resource::items;
 
 const LONGEST_VALUE: usize = 160;
 /// The keys by which a list's items may be told apart.
@@ -239,7 +239,7 @@ impl Field {
         if !self.is_long_text() {
             return Vec::new();
         }
-        let [old, new] = [&self.old, &self.new].map(super::server::text);
+        let [old, new] = [&self.old, &self.new].map(super::resource::text);
         let diff = similar::TextDiff::from_lines(old, new);
         let changes = diff.iter_all_changes();
         let changes = changes.filter(|it| it.tag() != similar::ChangeTag::Equal);

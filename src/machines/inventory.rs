@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::live::{Id, Live, Sort};
-use super::server::Unserved;
+use super::resource::Unserved;
 use crate::render::objects::CLUSTER_LABEL;
 
 #[derive(Debug, Default)]

@@ -6,7 +6,7 @@ use serde::Serialize;
 use serde_json::Value;
 
 use super::changes::APPLIED;
-use super::server::{Resource, items, text};
+use super::resource::{Resource, items, text};
 use crate::render::objects::POOL_LABEL;
 
 /// kbuild's name among an object's field managers.

@@ -12,6 +12,7 @@ pub mod fields;
 pub mod inventory;
 pub mod live;
 pub mod readiness;
+pub mod resource;
 pub mod revision;
 pub mod server;
 pub mod single;

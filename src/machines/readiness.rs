@@ -4,7 +4,7 @@ use serde::Serialize;
 
 use super::inventory::Inventory;
 use super::live::{Id, Live, Sort};
-use super::server::text;
+use super::resource::text;
 use crate::render::objects::Object;
 
 const MOST_MACHINES: usize = 3;

@@ -7,7 +7,7 @@ use serde_json::{Map, Value, json};
 use super::changes::{self, Change, content, lasting};
 use super::fields::{self, Field};
 use super::live::{Live, MANAGER};
-use super::server::text;
+use super::resource::text;
 use crate::render::objects::Object;
 
 /// How a control plane or etcd starts. Its flags need its files, so two tools' must not be mixed.

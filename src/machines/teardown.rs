@@ -2,7 +2,7 @@
 
 use super::inventory::Inventory;
 use super::live::{Live, Sort};
-use super::server::{items, text};
+use super::resource::{items, text};
 use super::unused::References;
 
 /// The cluster's objects, or with `pools` only theirs, in the order in which they go. What

@@ -8,7 +8,7 @@ use super::changes::{Action, Change};
 use super::inventory::Inventory;
 use super::live::{Id, Live, Sort};
 use super::readiness::Standing;
-use super::server::text;
+use super::resource::text;
 use crate::render::objects::Object;
 
 /// Who refers to what, by namespace, name and kind. Many references give no kind.

@@ -8,7 +8,7 @@ use kbuild_store::Digest;
 use serde::{Deserialize, Serialize};
 
 use crate::cluster::{Host, Idle};
-use crate::committed::{Committed, Versioned, take_turn};
+use crate::committed::{Committed, Versioned};
 use crate::secrets;
 
 pub const NAME: &str = "kbuild.machines";
@@ -132,27 +132,29 @@ impl Record {
 
     /// An empty one, if the file is not there.
     pub fn read(dir: &Path) -> Result<Self> {
-        (FILE.bytes(dir)?).map_or_else(|| Ok(Self::default()), |bytes| Self::parse(&bytes))
+        FILE.read(dir)
     }
 
-    /// Changes the file as it is now, one run at a time. Writes only if `change` succeeds in one.
+    /// See [`Committed::update`].
     pub fn update<T>(dir: &Path, change: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
-        let _turn = take_turn(dir)?;
-        let old = Self::read(dir)?;
-        let mut new = old.clone();
-        let outcome = change(&mut new)?;
-        for entry in new.machines.values_mut() {
+        FILE.update(dir, |record: &mut Self| {
+            let outcome = change(record)?;
+            record.tidy()?;
+            Ok(outcome)
+        })
+    }
+
+    /// Gives each new order its ID, and drops what says nothing.
+    fn tidy(&mut self) -> Result<()> {
+        for entry in self.machines.values_mut() {
             match (entry.order, entry.order_id) {
                 (None, _) => (entry.ordered_for, entry.order_id) = (None, None),
                 (_, None) => entry.order_id = Some(Digest::of(&secrets::random::<16>()?)),
                 _ => {}
             }
         }
-        new.machines.retain(|_, entry| *entry != Entry::default());
-        if new != old {
-            FILE.write(dir, &FILE.render(&new)?)?;
-        }
-        Ok(outcome)
+        self.machines.retain(|_, entry| *entry != Entry::default());
+        Ok(())
     }
 
     pub fn of(&self, host: &str) -> Entry {

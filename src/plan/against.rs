@@ -6,6 +6,7 @@ use anyhow::Result;
 use kbuild_agent::{Change, ChangeKind, Report, UnitAction, UnitChange};
 use serde::Serialize;
 use serde_json::Value;
+use time::OffsetDateTime;
 
 use super::causes::transition;
 use super::diff::Differ;
@@ -29,14 +30,19 @@ pub struct Version<'a> {
 }
 
 /// With no `old`, everything is new.
-pub fn compare(old: Option<Version>, new: Version, selection: &Selection) -> Result<Plan> {
-    let goals = Goal::all(new.cluster, new.secrets, selection)?;
+pub fn compare(
+    old: Option<Version>,
+    new: Version,
+    selection: &Selection,
+    now: OffsetDateTime,
+) -> Result<Plan> {
+    let goals = Goal::all(new.cluster, new.secrets, selection, now)?;
     // Not narrowed by pool, since a host may have come from another.
     let same_hosts = Selection {
         pools: Vec::new(),
         ..selection.clone()
     };
-    let before = old.map(|old| Goal::all(old.cluster, old.secrets, &same_hosts));
+    let before = old.map(|old| Goal::all(old.cluster, old.secrets, &same_hosts, now));
     let before = before.transpose()?.unwrap_or_default();
     let before: BTreeMap<_, _> = before.iter().map(|goal| (&goal.host.name, goal)).collect();
 
@@ -49,9 +55,9 @@ pub fn compare(old: Option<Version>, new: Version, selection: &Selection) -> Res
         let old = before.get(&goal.host.name).copied();
         plan.hosts.push(host(old, goal, &mut differ)?);
     }
-    let before = old.map(|old| PoolGoal::all(old.cluster, old.secrets, selection));
+    let before = old.map(|old| PoolGoal::all(old.cluster, old.secrets, selection, now));
     let before = before.transpose()?.unwrap_or_default();
-    for goal in PoolGoal::all(new.cluster, new.secrets, selection)? {
+    for goal in PoolGoal::all(new.cluster, new.secrets, selection, now)? {
         let old = before.iter().find(|old| old.name == goal.name);
         plan.warnings.extend(goal.obstacle());
         plan.pools

@@ -4,11 +4,12 @@ use std::collections::{BTreeMap, BTreeSet, HashSet};
 
 use kbuild_agent::{Change, ChangeKind, Report, UnitAction, UnitChange};
 
+use super::Stack;
 use super::goal::{Record, RecordedFile, secrets_of};
-use super::{Stack, some_of};
 use crate::node::Entry;
 use crate::pki::Reason;
 use crate::secrets::Name;
+use crate::words::some_of;
 
 const LONGEST_VALUE: usize = 120;
 

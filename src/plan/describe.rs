@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, HashMap, HashSet};
 
 use super::{Action, HostPlan, Plan, StrayKind};
+use crate::words::{printable, some_of};
 
 const MOST_NAMES: usize = 8;
 const MOST_SUBSETS: usize = 10;
@@ -206,19 +207,4 @@ impl Page {
             }
         }
     }
-}
-
-/// "a, b and 3 more".
-pub fn some_of<'a>(names: impl ExactSizeIterator<Item = &'a str>, shown: usize) -> String {
-    let more = names.len().saturating_sub(shown);
-    let names = Vec::from_iter(names.take(shown)).join(", ");
-    match more {
-        0 => names,
-        _ => format!("{names} and {more} more"),
-    }
-}
-
-/// What a host says must not steer the terminal.
-pub fn printable(text: &str) -> String {
-    text.replace(|c: char| c.is_control() && c != '\t', " ")
 }

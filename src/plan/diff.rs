@@ -2,16 +2,13 @@
 
 use std::collections::HashMap;
 use std::sync::Arc;
-use std::time::Duration;
 
 use kbuild_store::Digest;
-use similar::TextDiff;
 
 use crate::cluster::holds_private_key;
+use crate::diff::unified;
 
 pub(super) const SIZE_LIMIT: usize = 256 << 10;
-/// Past this, a diff is still right, but no longer the shortest.
-const PATIENCE: Duration = Duration::from_secs(1);
 
 /// A path, and the hashes of its old and new text.
 type Edit = (String, [Option<Digest>; 2]);
@@ -37,11 +34,8 @@ impl Differ {
             if old.unwrap_or("") == new.unwrap_or("") || sides.iter().flatten().any(is_unfit) {
                 return None;
             }
-            let [from, to] = sides.map(|text| text.map_or("/dev/null", |_| path));
-            let diff = TextDiff::configure()
-                .timeout(PATIENCE)
-                .diff_lines(old.unwrap_or(""), new.unwrap_or(""));
-            Some(diff.unified_diff().header(from, to).to_string().into())
+            let [from, to] = sides.map(|text| text.map_or(("/dev/null", ""), |text| (path, text)));
+            Some(unified(from, to).into())
         };
         let known = self.known.entry((path.to_owned(), key));
         known.or_insert_with(make).clone()

@@ -75,9 +75,10 @@ impl Record {
 pub(super) fn as_if_issued(
     cluster: &Cluster,
     secrets: &Secrets,
+    now: OffsetDateTime,
 ) -> Result<(Secrets, Arc<BTreeMap<Name, Reason>>)> {
     let wanted = pki::wanted(cluster)?;
-    let due = pki::due(&wanted, secrets, OffsetDateTime::now_utc())?.into_iter();
+    let due = pki::due(&wanted, secrets, now)?.into_iter();
     let due = due.map(|one| (one.wanted.name.clone(), one.reason));
     let due = Arc::new(BTreeMap::from_iter(due));
     let unissued = due.iter().filter(|(_, reason)| reason.calls_for_issuing());
@@ -94,8 +95,9 @@ impl<'a> Goal<'a> {
         cluster: &'a Cluster,
         secrets: &Secrets,
         selection: &Selection,
+        now: OffsetDateTime,
     ) -> Result<Vec<Self>> {
-        let (secrets, due) = as_if_issued(cluster, secrets)?;
+        let (secrets, due) = as_if_issued(cluster, secrets, now)?;
         let mut goals = Vec::new();
         for hosts in selection
             .hosts(cluster)

@@ -3,7 +3,8 @@
 //! Whatever a spec or a host says stands inside one fenced block, where no markup, link or mention
 //! takes effect.
 
-use super::{Plan, printable};
+use super::Plan;
+use crate::words::printable;
 
 /// In bytes. GitHub takes comments of up to 65,536 characters.
 const MOST: usize = 60_000;

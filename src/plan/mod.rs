@@ -35,8 +35,7 @@ use kbuild_agent::Change;
 use kbuild_store::Digest;
 use serde::{Deserialize, Serialize};
 
-pub use crate::git;
-pub use describe::{printable, some_of};
+pub use crate::words::{printable, some_of};
 pub use file::PlanFile;
 pub use goal::{Goal, Stack};
 pub use images::{NoImage, Shift, Switch, WantedImage, WantedImages};

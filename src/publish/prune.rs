@@ -9,7 +9,7 @@ use kbuild_store::Digest;
 use super::ids::Editions;
 use super::record::Entry;
 use crate::cluster::Target;
-use crate::plan::some_of;
+use crate::words::some_of;
 
 #[derive(Clone, Copy)]
 pub struct Policy {

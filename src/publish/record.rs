@@ -7,7 +7,7 @@ use kbuild_store::Digest;
 use serde::{Deserialize, Serialize};
 
 use crate::cluster::{Image, Site, Target};
-use crate::committed::{Committed, Versioned, take_turn};
+use crate::committed::{Committed, Versioned};
 
 pub const NAME: &str = "kbuild.published";
 const VERSION: u32 = 1;
@@ -107,20 +107,15 @@ impl Versioned for Record {
 impl Record {
     /// An empty one, if the file is not there.
     pub fn read(dir: &Path) -> Result<Self> {
-        let bytes = FILE.bytes(dir)?;
-        bytes.map_or_else(|| Ok(Self::default()), |bytes| FILE.parse(&bytes))
+        FILE.read(dir)
     }
 
-    /// Changes the file as it is now, one run at a time. Writes only if there is a change.
+    /// Gives the new record. See [`Committed::update`].
     pub fn update(dir: &Path, change: impl FnOnce(&mut Self)) -> Result<Self> {
-        let _turn = take_turn(dir)?;
-        let old = Self::read(dir)?;
-        let mut new = old.clone();
-        change(&mut new);
-        if new != old {
-            FILE.write(dir, &FILE.render(&new)?)?;
-        }
-        Ok(new)
+        FILE.update(dir, |record: &mut Self| {
+            change(record);
+            Ok(record.clone())
+        })
     }
 
     pub fn entries(&self) -> &[Entry] {

@@ -6,6 +6,7 @@ use anyhow::{Context, Result, bail, ensure};
 use kbuild_agent::pull::Layout;
 use serde_json::{Value, json};
 
+use crate::cloud::aws::partition;
 use crate::cluster::{Cluster, Pool, Pull};
 use crate::kubernetes::seats;
 
@@ -71,15 +72,6 @@ fn of(pull: &Pull, layout: &Layout, has_seats: bool, member: Option<&str>) -> Re
             setting("account=").unwrap_or("ACCOUNT"),
         )),
         _ => bail!("{scheme}:// stores cannot serve pull mode"),
-    }
-}
-
-/// The part of AWS that an ARN names.
-pub fn partition(region: &str) -> &'static str {
-    match region {
-        _ if region.starts_with("cn-") => "aws-cn",
-        _ if region.starts_with("us-gov-") => "aws-us-gov",
-        _ => "aws",
     }
 }
 

@@ -17,6 +17,8 @@ use serde_json::{Map, Value};
 
 use crate::cluster::{Cluster, Pool, Span};
 
+pub const LONGEST_RUN: Span = Span::minutes(55);
+
 /// By path within the folder.
 pub type Members = BTreeMap<String, Member>;
 

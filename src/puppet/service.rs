@@ -11,7 +11,6 @@ use anyhow::Result;
 use crate::cluster::{Check, Cluster, Content, Pool, Probe, Span};
 use crate::node::{Bundle, UnitState};
 
-pub const LONGEST_RUN: Span = Span::minutes(55);
 pub const NEEDS_SYSTEMD: &str = "it has no systemd, which kbuild needs to run Puppet";
 
 const DIRECTORY: &str = "/var/lib/kbuild-puppet";

@@ -3,8 +3,8 @@
 use std::sync::OnceLock;
 
 use anyhow::{Context, Result, anyhow, bail};
-use aws_lc_rs::digest::{SHA256, digest};
 use kbuild_store::Store;
+use kbuild_store::download::Sha256;
 
 use super::Places;
 use crate::cluster::{Arch, Cluster};
@@ -53,10 +53,9 @@ fn choose(cluster: &Cluster, places: &Places, arch: Arch) -> Result<Agent> {
     let store = places.store.as_ref().and_then(|at| Store::open(at).ok());
     let (origin, bytes) = lock::agent_for_host(store.as_ref(), &places.dir, cluster, arch)
         .context("the host needs an agent")?;
-    let hash = digest(&SHA256, &bytes);
     Ok(Agent {
         origin,
-        sha256: hash.as_ref().iter().map(|b| format!("{b:02x}")).collect(),
+        sha256: Sha256::of(&bytes).to_string(),
         bytes,
     })
 }

@@ -13,12 +13,10 @@ use serde_json::{Value, json};
 
 use crate::cloud::{Cloud, Ipv6Range, Seat};
 use crate::cluster::{
-    Cluster, Config, Content, Entry, FlagValue, Flags, Host, Image, MaxUnavailable, Pool, Probe,
-    Site, UnitChoice,
+    Cluster, Config, Content, Entry, FlagValue, Flags, Host, Image, MaxUnavailable, Options, Pool,
+    Probe, Site, UnitChoice, Updates,
 };
-use crate::dns::Updates;
-use crate::import::credentials;
-use crate::kubernetes::Options;
+use crate::credentials;
 use crate::provider::Settings;
 use crate::puppet::Puppet;
 

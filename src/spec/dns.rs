@@ -2,9 +2,10 @@
 
 use super::reader::{At, Table, from_text};
 use crate::cloud::Dns;
-use crate::cluster::{Cluster, DnsName, ForeignName, Invalid};
+use crate::cluster::{
+    Cluster, DnsName, DnsSettings, ForeignName, Invalid, ServerAddress, Updates, is_within,
+};
 use crate::dns::wanted::Wanted;
-use crate::dns::{ServerAddress, Settings, Updates, is_within};
 
 from_text!(ServerAddress);
 
@@ -15,7 +16,7 @@ pub fn read(table: &mut Table) -> Dns {
     let dns = Dns {
         zone_id: (table.optional::<ForeignName>("zone_id")).map(|it| it.to_string()),
         private: table.or_default("private"),
-        settings: Settings {
+        settings: DnsSettings {
             domain: domain(table.optional("domain"), zone.as_ref()),
             ttl: table.optional("ttl").and_then(ttl),
             api_addresses: table.optional("api_addresses"),
@@ -72,7 +73,7 @@ fn updates(table: &mut Table) -> Option<Updates> {
 }
 
 pub fn check(spec: &Table, cluster: &Cluster) {
-    if cluster.dns.settings == Settings::default() {
+    if cluster.dns.settings == DnsSettings::default() {
         return;
     }
     let place = spec.nearest(&["dns".into()]);

@@ -4,8 +4,7 @@ use std::path::PathBuf;
 
 use super::Files;
 use super::reader::{At, Field, Table};
-use crate::cluster::Invalid;
-use crate::kubernetes::{Manifest, Oidc, Options, Proxy};
+use crate::cluster::{Invalid, Manifest, Oidc, Options, Proxy};
 
 /// Each key of `[kubernetes.oidc]` that may be left out, and the API server's flag for it.
 const OIDC_FLAGS: [(&str, &str); 4] = [

@@ -7,11 +7,10 @@ use super::files::Listed;
 use super::reader::{At, Field, Table};
 use super::{FILE_NAME, Files, config};
 use crate::cluster::{Invalid, Span, holds_private_key};
-use crate::plan::some_of;
 use crate::puppet::archive::{MOST_BYTES, MOST_FILES};
-use crate::puppet::service::LONGEST_RUN;
-use crate::puppet::{Member, Members, Puppet, levels};
+use crate::puppet::{LONGEST_RUN, Member, Members, Puppet, levels};
 use crate::secrets;
+use crate::words::some_of;
 
 const MOST_DEPTH: usize = 32;
 const USUAL_PARTS: [&str; 5] = ["manifests", "modules", "hieradata", "data", levels::HIERA];

@@ -11,9 +11,8 @@ use super::reader::{At, Field, Place, Table};
 use super::values;
 use crate::cluster::{
     Account, Address, Arch, Cache, CacheKey, CacheUrl, Cidr, DnsName, Endpoint, Ignition,
-    Kubernetes, KubernetesSource, KubernetesVersion, Name, Secrets, Sources, Ssh,
+    Kubernetes, KubernetesSource, KubernetesVersion, Name, Options, Secrets, Sources, Ssh,
 };
-use crate::kubernetes::Options;
 
 pub fn name(cluster: &mut Table) -> Option<Name> {
     let name: At<&str> = cluster.required("name", "\"demo\"")?;

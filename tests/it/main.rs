@@ -29,6 +29,7 @@ mod init;
 mod issuer;
 mod kops;
 mod kubeadm;
+mod layout;
 mod lock;
 mod machine_controller;
 mod machines;

@@ -14,9 +14,10 @@ use serde_json::json;
 
 use super::transfer::Job;
 use crate::cache::{self, Supply, Want};
-use crate::cli::project::{Project, count};
+use crate::cli::project::Project;
 use crate::cli::{Context, output};
 use crate::lock::{self, Input};
+use crate::words::count;
 
 /// It holds the lock, named by its digest so that damage shows.
 const LOCK_FOLDER: &str = "lock";

@@ -8,10 +8,11 @@ use serde_json::json;
 
 use crate::cache::{self, Supply, Want, pins};
 use crate::cli::context::SIGNING_KEY_VARIABLE;
-use crate::cli::project::{Project, count};
+use crate::cli::project::Project;
 use crate::cli::{Context, Exit, fetch, images, output};
 use crate::cluster::Image;
 use crate::lock::{Input, Lock};
+use crate::words::count;
 
 /// Send the cache the images and locked inputs that it lacks, building them if need be
 #[derive(clap::Args)]

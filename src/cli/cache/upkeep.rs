@@ -9,10 +9,11 @@ use kbuild_cache::shared::Pins;
 use kbuild_store::{Graph, Limits, Swept};
 
 use crate::cache::{local, pins};
-use crate::cli::project::{Project, count};
+use crate::cli::project::Project;
 use crate::cli::{Context, Exit, output};
 use crate::cluster::{Name, Size};
 use crate::lock;
+use crate::words::count;
 
 /// Read all of the store, or of the cache, and check it against its hashes
 #[derive(clap::Args)]

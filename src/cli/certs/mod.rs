@@ -11,11 +11,12 @@ use serde_json::json;
 use time::OffsetDateTime;
 
 use super::plan::secrets;
-use super::project::{Project, count};
+use super::project::Project;
 use super::{Context, Exit, output};
 use crate::cluster::Invalid;
 use crate::pki::{self, Kind, Wanted, adopt};
 use crate::secrets::Name;
+use crate::words::count;
 
 /// List, renew, rotate and adopt certificates and keys
 #[derive(clap::Args)]

@@ -14,7 +14,8 @@ use crate::cluster::{BmcUrl, DiskChoice, Mac, Name, Pool};
 use crate::metal::record::{Order, Record, Stage};
 use crate::metal::verbs::Listed;
 use crate::plan::status::Readiness;
-use crate::plan::{Answer, Nodes, Selection, Survey, printable, some_of};
+use crate::plan::{Answer, Nodes, Selection, Survey};
+use crate::words::{printable, some_of};
 
 /// What is not known is left out.
 #[derive(Default, Serialize)]

@@ -14,9 +14,10 @@ use crate::cluster::{Name, Pool, Role, one_of};
 use crate::groups::is_group;
 use crate::metal::verbs::Listed;
 use crate::plan::scaling::InstanceStatus;
-use crate::plan::{PoolSurvey, Selection, printable};
+use crate::plan::{PoolSurvey, Selection};
 use crate::pull::{Shelf, keys};
 use crate::remote::route::{self, Hop};
+use crate::words::printable;
 use join::{Join, Standing};
 
 /// List each pool's machines, their state and their Nodes

@@ -11,11 +11,12 @@ use serde_json::json;
 
 use super::Builder;
 use crate::cache::{Supply, Want};
-use crate::cli::project::{Project, count};
+use crate::cli::project::Project;
 use crate::cli::{Context, lock, output};
 use crate::cluster::Image;
 use crate::diff::{self, Change, Difference};
 use crate::lock::Input;
+use crate::words::count;
 
 /// Builds each image again in an empty store, and fails unless it comes out as the store or the
 /// cache has it.

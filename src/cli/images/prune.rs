@@ -10,12 +10,13 @@ use serde::Serialize;
 use serde_json::json;
 
 use super::{known, sites};
-use crate::cli::project::{Project, count};
+use crate::cli::project::Project;
 use crate::cli::{Context, Exit, cache, output};
 use crate::cluster::{Cluster, Site, Target};
 use crate::publish::ids::Editions;
 use crate::publish::prune::{Facts, Policy, judge, reconcile};
 use crate::publish::record::{self, Record};
+use crate::words::count;
 
 #[derive(clap::Args)]
 #[group(skip)]

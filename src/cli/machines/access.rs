@@ -10,8 +10,9 @@ use crate::machines::client::{Choice, Client};
 use crate::machines::server::Server;
 use crate::machines::stand_in;
 use crate::machines::survey::Site;
-use crate::plan::{Selection, printable};
+use crate::plan::Selection;
 use crate::render::objects::Object;
+use crate::words::printable;
 
 pub struct Session<'a> {
     pub context: &'a Context,

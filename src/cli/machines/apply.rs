@@ -4,7 +4,6 @@ use anyhow::{Context, Result};
 
 use super::access::Session;
 use super::report;
-use crate::cli::project::count;
 use crate::cli::{objects, output};
 use crate::machines::changes::{self, Action, Change};
 use crate::machines::inventory::Inventory;
@@ -13,6 +12,7 @@ use crate::machines::survey::Depth;
 use crate::machines::writer::Writer;
 use crate::machines::{Obstacles, revision, unused};
 use crate::render::objects::{Object, Part};
+use crate::words::count;
 
 #[derive(clap::Args)]
 pub struct Args {

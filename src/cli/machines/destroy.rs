@@ -8,16 +8,16 @@ use serde_json::json;
 use super::access::{self, Session};
 use super::{report, watch};
 use crate::cli::output;
-use crate::cli::project::count;
 use crate::cluster::Span;
 use crate::machines::changes::{Action, Change};
 use crate::machines::inventory::Inventory;
 use crate::machines::live::{Live, Sort};
-use crate::machines::server::Resource;
+use crate::machines::resource::Resource;
 use crate::machines::survey::{Depth, Site};
 use crate::machines::writer::{Writer, refused};
 use crate::machines::{Obstacles, teardown};
 use crate::plan::Selection;
+use crate::words::count;
 
 #[derive(clap::Args)]
 pub struct Args {

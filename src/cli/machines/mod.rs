@@ -17,7 +17,8 @@ use anyhow::Result;
 use super::project::Project;
 use super::{Context, Exit, output};
 use crate::machines::client::Choice;
-use crate::plan::{Selection, some_of};
+use crate::plan::Selection;
+use crate::words::some_of;
 use access::Session;
 use listed::leave::{self, Deletion};
 

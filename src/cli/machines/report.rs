@@ -6,7 +6,7 @@ use serde_json::json;
 use super::access::Session;
 use crate::cli::output;
 use crate::machines::changes::{Action, Change};
-use crate::plan::printable;
+use crate::words::printable;
 
 const MOST_LINES: usize = 60;
 

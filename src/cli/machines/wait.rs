@@ -6,7 +6,6 @@ use serde_json::json;
 use super::access::{self, Session};
 use super::watch;
 use crate::cli::output;
-use crate::cli::project::count;
 use crate::cluster::Span;
 use crate::converge::api::status_of;
 use crate::machines::inventory::Inventory;
@@ -16,6 +15,7 @@ use crate::machines::survey::{Depth, Site};
 use crate::machines::{controllers, revision};
 use crate::plan::Selection;
 use crate::render::objects::{Object, Part};
+use crate::words::count;
 
 #[derive(clap::Args)]
 pub struct Args {

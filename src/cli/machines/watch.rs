@@ -9,7 +9,7 @@ use crate::cli::{Exit, output};
 use crate::cluster::Span;
 use crate::converge::api::status_of;
 use crate::machines::Obstacles;
-use crate::plan::printable;
+use crate::words::printable;
 
 const FIRST_PAUSE: Duration = Duration::from_millis(250);
 const LONGEST_PAUSE: Duration = Duration::from_secs(5);

@@ -10,7 +10,7 @@ use time::format_description::well_known::Rfc3339;
 
 use crate::cli::output;
 use crate::netboot::{Event, Kind};
-use crate::plan::printable;
+use crate::words::printable;
 
 /// Firmware repeats itself, and so would the log.
 const QUIET: Duration = Duration::from_secs(120);

@@ -13,13 +13,14 @@ use anyhow::{Context as _, Result};
 use kbuild_store::Store;
 
 use super::context::Interrupt;
-use super::project::{Project, count};
+use super::project::Project;
 use super::{Context, Exit, plan};
 use crate::cluster::{Cluster, Invalid, Name};
 use crate::metal::seed;
 use crate::netboot::policy::Unanswered;
 use crate::netboot::{Desk, Kind, Link, Phase, Roll, Sockets};
-use crate::plan::{Selection, some_of};
+use crate::plan::Selection;
+use crate::words::{count, some_of};
 use join::Signals;
 use log::Log;
 

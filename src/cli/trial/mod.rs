@@ -1,5 +1,7 @@
 //! `kbuild try`
 
+mod add;
+mod launch;
 mod up;
 
 use std::ffi::OsString;
@@ -53,7 +55,7 @@ enum Command {
         boot: Boot,
     },
     /// Start one more machine in a pool that pulls, as an autoscaler would
-    Add(up::AddArgs),
+    Add(add::Args),
     /// End a machine of a pool that pulls, and delete its disk
     Remove {
         /// The host, as `kbuild try status` lists it
@@ -85,7 +87,7 @@ pub fn run(context: &Context, args: &Args) -> Result<()> {
         Command::Status => status(context, &trial()?),
         Command::Stop { host } => stop(context, &trial()?, host),
         Command::Start { host, boot } => start(context, &trial()?, host, boot),
-        Command::Add(args) => up::add(context, &trial()?, args),
+        Command::Add(args) => add::run(context, &trial()?, args),
         Command::Remove { host, volumes } => remove(context, &trial()?, host, *volumes),
         Command::Logs { host } => logs(context, &trial()?, host),
         Command::Down => down(context, &trial()?),

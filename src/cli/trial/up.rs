@@ -1,27 +1,23 @@
-//! `kbuild try up` and `kbuild try add`
+//! `kbuild try up`
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::io;
-use std::path::{Path, PathBuf};
 
 use anyhow::{Context as _, Result, anyhow, bail, ensure};
 use base64::Engine;
 use base64::prelude::BASE64_URL_SAFE_NO_PAD;
 use kbuild_store::{Silent, Unit};
-use time::OffsetDateTime;
 
-use crate::artifact::Catalogue;
-use crate::cache::Want;
-use crate::cli::context::Globals;
+use super::launch::{Launch, Wish, no_stock_image};
 use crate::cli::project::Project;
-use crate::cli::{Context, Exit, images, output};
-use crate::cluster::{Arch, Cluster, Invalid, Name, Role};
+use crate::cli::{Context, Exit, output};
+use crate::cluster::{Cluster, Invalid, Role};
 use crate::kubernetes::seats;
 use crate::secrets::{self, Editor, NewSecret, Secret, Secrets};
-use crate::trial::{Disk, Driver, Layout, Machine, Machines, Member, Trial, Wanted, is_native};
+use crate::trial::{Driver, Machine, Machines, Member, Trial};
 
 /// Build the images, boot every host, and apply the config
-#[derive(clap::Args, Default)]
+#[derive(clap::Args)]
 pub struct Args {
     /// What runs the hosts [default: qemu where KVM works, else namespace]
     #[arg(long)]
@@ -38,118 +34,6 @@ pub struct Args {
     /// Keep the spec's [pull], whose server you run with `try run`
     #[arg(long)]
     own_store: bool,
-}
-
-#[derive(clap::Args)]
-pub struct AddArgs {
-    /// A pool that pulls
-    pool: String,
-    /// What it calls itself [default: its name in the trial, which fits the pool]
-    #[arg(long, value_name = "NAME")]
-    hostname: Option<Name>,
-    /// Boot it with this in place of cloud-init/POOL, such as what Cluster API wrote
-    #[arg(long, value_name = "FILE")]
-    user_data: Option<PathBuf>,
-}
-
-/// Machines that are ready to be booted.
-struct Launch<'a> {
-    layout: Layout,
-    members: Vec<(Member<'a>, Driver)>,
-    /// By their images' names. The plain one has none.
-    disks: BTreeMap<Option<String>, Disk>,
-}
-
-impl<'a> Launch<'a> {
-    /// Of `all` that the trial should have, those from the index `first` on.
-    fn prepare(
-        context: &Context,
-        project: &Project,
-        trial: &Trial,
-        (mut all, first): (Vec<Member<'a>>, usize),
-        args: &Args,
-    ) -> Result<Self> {
-        let (cluster, former) = (&project.cluster, trial.machines()?);
-        let addresses = former.iter().map(|(name, one)| (name.clone(), one.address));
-        let layout = Layout::of(cluster, &all, addresses)?;
-        let members = all.split_off(first);
-        let drivers = drivers(cluster, &members, &former, args)?;
-        let used = members.iter().filter_map(|one| one.pool.image.as_deref());
-        let used = Vec::from_iter(BTreeSet::from_iter(used));
-        let mut disks = build_disks(context, project, &used)?;
-        if members.iter().any(|one| one.pool.image.is_none()) {
-            let _turn = trial.take_turn()?;
-            disks.extend(plain_disk(context, project, trial)?.map(|disk| (None, disk)));
-        }
-        Ok(Self {
-            layout,
-            members: members.into_iter().zip(drivers).collect(),
-            disks,
-        })
-    }
-
-    /// Listed hosts come first, so that `try run` can set a secret that the others' user data lacks.
-    fn boot(&self, context: &Context, project: &Project, trial: &Trial) -> Result<()> {
-        let cluster = &project.cluster;
-        let catalogue = Catalogue::of(cluster)?;
-        for is_listed in [true, false] {
-            let mut wanted = Vec::new();
-            let members = self.members.iter();
-            for (member, driver) in members.filter(|(one, _)| one.host.is_some() == is_listed) {
-                let host = member.host.map_or("".into(), |it| format!("/{}", it.name));
-                let artifact = || catalogue.find(&format!("cloud-init/{}{host}", member.pool.name));
-                let image = member.pool.image.as_ref().map(ToString::to_string);
-                let now = OffsetDateTime::now_utc();
-                let user_data = match trial.own_user_data(&member.name)? {
-                    Some(own) => own,
-                    None if member.is_empty => Vec::new(),
-                    None => catalogue.reveal(artifact()?, project.access(), now, &Silent)?,
-                };
-                wanted.push(Wanted {
-                    member,
-                    driver: *driver,
-                    disk: (self.disks.get(&image)).context("a pool's image was not built")?,
-                    user_data,
-                });
-            }
-            trial.converge(cluster, &self.layout, &wanted, context.progress())?;
-        }
-        Ok(())
-    }
-}
-
-pub fn add(context: &Context, trial: &Trial, args: &AddArgs) -> Result<()> {
-    let project = super::load(context, trial)?;
-    let cluster = &project.cluster;
-    let Some(pool) = (cluster.pools.get(args.pool.as_str())).filter(|it| it.pulling.is_some())
-    else {
-        let pools = Vec::from_iter(cluster.pulling_pools().map(|(pool, _)| pool.name.as_str()));
-        let unknown = Invalid::unknown(&args.pool, "a pool that pulls", &pools);
-        bail!(Exit::WrongCall(unknown.to_string()));
-    };
-    if pool.bootstrap.is_some() {
-        bail!(Exit::WrongCall(no_stock_image(&pool.name)));
-    }
-    ensure!(
-        trial.is_up()?,
-        "the trial is not running; start it with `kbuild try up`"
-    );
-    let user_data = args.user_data.as_ref().map(fs_err::read).transpose()?;
-    let former = trial.machines()?;
-    let mut all = Member::all(cluster, &former);
-    let mut new = Member::next(cluster, pool, &all)?;
-    new.hostname = args.hostname.as_ref().map(ToString::to_string);
-    let (name, first) = (new.name.clone(), all.len());
-    all.push(new);
-    let launch = Launch::prepare(context, &project, trial, (all, first), &Args::default())?;
-    let _turn = trial.take_turn()?;
-    ensure!(
-        trial.machines()? == former,
-        "another run has changed the trial; run this again"
-    );
-    trial.set_own_user_data(&name, user_data.as_deref())?;
-    launch.boot(context, &project, trial)?;
-    super::finish(context, trial, &format!("{name} is booting."))
 }
 
 pub fn run(context: &Context, trial: &Trial, args: &Args) -> Result<()> {
@@ -178,7 +62,11 @@ pub fn run(context: &Context, trial: &Trial, args: &Args) -> Result<()> {
         ensure!(can_do_without, no_stock_image(&pool.name));
         output::warning(&no_stock_image(&pool.name));
     }
-    let launch = Launch::prepare(context, &project, trial, (all, 0), args)?;
+    let wish = Wish {
+        driver: args.driver,
+        vm: &args.vm,
+    };
+    let launch = Launch::prepare(context, &project, trial, (all, 0), &wish)?;
 
     let turn = trial.take_turn()?;
     let kbuild = super::invocation(context);
@@ -272,13 +160,6 @@ fn selections(cluster: &Cluster, launch: &Launch) -> Vec<Vec<String>> {
         .collect()
 }
 
-fn no_stock_image(pool: &str) -> String {
-    format!(
-        "a trial has no stock image, so it starts no machine of pool {pool}; \
-         to try its config, give it an `image` in place of `bootstrap`"
-    )
-}
-
 /// A trial runs no controller of machines.
 fn explain_managed_pools(cluster: &Cluster, has_machines: bool) -> Result<()> {
     let names = |pulls: bool| {
@@ -302,103 +183,6 @@ fn explain_managed_pools(cluster: &Cluster, has_machines: bool) -> Result<()> {
         ));
     }
     Ok(())
-}
-
-/// One for each host, in order, that this machine can run. A host keeps the driver that it has.
-fn drivers(
-    cluster: &Cluster,
-    members: &[Member],
-    former: &Machines,
-    args: &Args,
-) -> Result<Vec<Driver>> {
-    let names = Vec::from_iter(members.iter().map(|one| one.name.as_str()));
-    if let Some(name) = args.vm.iter().find(|name| !names.contains(&name.as_str())) {
-        let unknown = Invalid::unknown(name, "among the spec's hosts", &names);
-        bail!(Exit::WrongCall(unknown.to_string()));
-    }
-    let has_namespaces = former.values().any(|one| one.driver == Driver::Namespace);
-    let usual = (former.values().find(|one| one.empty.is_none())).map(|one| match has_namespaces {
-        true => Driver::Namespace,
-        false => one.driver,
-    });
-    let choose = |Member {
-                      name,
-                      pool,
-                      is_empty,
-                      ..
-                  }: &Member| {
-        let image = pool
-            .image
-            .as_ref()
-            .and_then(|name| cluster.images.get(name));
-        let arch = image.map_or_else(|| plain_arch(cluster), |image| image.arch);
-        let is_vm = *is_empty || args.vm.contains(name);
-        let asked = is_vm.then_some(Driver::Qemu).or(args.driver);
-        let had = former.get(name).map(|one| one.driver);
-        if let Some(had) = had.filter(|had| asked.is_some_and(|asked| asked != *had)) {
-            bail!(Exit::WrongCall(format!(
-                "{name} already runs on the {} driver; to change that, run `kbuild try down` first",
-                had.name()
-            )));
-        }
-        let driver = had.or(asked).or(usual);
-        let driver = driver.unwrap_or_else(|| Driver::default_for(arch));
-        driver.check(arch).map(|()| driver)
-    };
-    members.iter().map(choose).collect()
-}
-
-fn build_disks(
-    context: &Context,
-    project: &Project,
-    names: &[&str],
-) -> Result<BTreeMap<Option<String>, Disk>> {
-    let built = images::build(context, project, &context.graph()?, names, Want::File)?;
-    let disks = built.into_iter().filter_map(|built| {
-        let mut images = project.cluster.images.values();
-        let arch = images.find(|image| *image.name == built.name)?.arch;
-        let (id, path) = (built.id, built.path?);
-        Some((Some(built.name), Disk { id, path, arch }))
-    });
-    Ok(disks.collect())
-}
-
-/// That of this machine, unless the spec's agent is for another alone.
-fn plain_arch(cluster: &Cluster) -> Arch {
-    let agents = &cluster.sources.agent;
-    let native = Arch::ALL.into_iter().find(|arch| is_native(*arch));
-    (native.filter(|arch| agents.is_empty() || agents.contains_key(arch)))
-        .or(agents.keys().next().copied())
-        .unwrap_or(Arch::Amd64)
-}
-
-/// Stands in for the system that hosts without an image bring along. It has a lock of its own in
-/// the trial's folder, so that the spec's is left alone.
-fn plain_disk(context: &Context, project: &Project, trial: &Trial) -> Result<Option<Disk>> {
-    let cluster = &project.cluster;
-    let arch = plain_arch(cluster);
-    let spec = format!("cluster.name = 'trial'\nimages.plain.arch = '{arch}'");
-    let no_files = |_: &Path| unreachable!("this spec names no file");
-    let parsed = crate::spec::parse("plain", spec.as_bytes(), &no_files).value;
-    let mut plain = parsed.context("the plain image's spec is invalid")?;
-    plain.sources = cluster.sources.clone();
-    for path in plain.sources.agent.values_mut() {
-        *path = project.dir.join(&path);
-    }
-    let plain = Project {
-        dir: trial.dir().join("plain"),
-        spec_path: project.spec_path.clone(),
-        cluster: plain,
-        places: project.places.clone(),
-    };
-    fs_err::create_dir_all(&plain.dir)?;
-    let unlocked = Context::new(Globals {
-        file: None,
-        locked: false,
-        ..context.globals
-    });
-    let built = build_disks(&unlocked, &plain, &["plain"])?;
-    Ok(built.into_values().next())
 }
 
 fn stand_in_for_secrets(context: &Context, project: &Project) -> Result<()> {

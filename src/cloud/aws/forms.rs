@@ -5,16 +5,7 @@ use std::ops::RangeInclusive;
 
 use serde_json::Value;
 
-use crate::cluster::{Invalid, Name};
-
-fn is_word(text: &str, others: &str) -> bool {
-    let is_allowed = |c: char| c.is_ascii_alphanumeric() || others.contains(c);
-    !text.is_empty() && text.chars().all(is_allowed)
-}
-
-fn unless(is_good: bool, text: &str, what: &str, form: &str) -> Result<(), Invalid> {
-    (is_good.then_some(())).ok_or_else(|| Invalid::not(text, what, form))
-}
+use crate::cluster::{Invalid, Name, is_word};
 
 /// What comes before an ID's hyphen.
 pub fn prefix(id: &str) -> &str {
@@ -26,7 +17,7 @@ pub fn id(text: &str, prefixes: &[&str]) -> Result<(), Invalid> {
     let forms = Vec::from_iter(prefixes.iter().map(|prefix| format!("{prefix}-…")));
     let form = format!("write {}", forms.join(" or "));
     let is_good = text.split_once('-').is_some_and(is_one);
-    unless(is_good, text, "the ID of such a thing", &form)
+    Invalid::unless(is_good, text, "the ID of such a thing", &form)
 }
 
 pub fn arn(text: &str) -> Result<(), Invalid> {
@@ -35,13 +26,13 @@ pub fn arn(text: &str) -> Result<(), Invalid> {
         if partition.starts_with("aws") && !service.is_empty() && !resource.is_empty());
     let is_good = is_good && text.bytes().all(|byte| byte.is_ascii_graphic());
     let form = "write \"arn:aws:SERVICE:REGION:ACCOUNT:RESOURCE\"";
-    unless(is_good, text, "an ARN", form)
+    Invalid::unless(is_good, text, "an ARN", form)
 }
 
 pub fn instance_type(text: &str) -> Result<(), Invalid> {
     let is_one = |(family, size)| is_word(family, "-") && is_word(size, "-");
     let is_good = text.split_once('.').is_some_and(is_one) && text == text.to_lowercase();
-    unless(is_good, text, "an instance type", "write \"t3.medium\"")
+    Invalid::unless(is_good, text, "an instance type", "write \"t3.medium\"")
 }
 
 /// Graviton's families have a `g` right after their generation.
@@ -57,20 +48,20 @@ pub fn device(text: &str) -> Result<(), Invalid> {
         (1..=2).contains(&it.len()) && it != "a" && it.bytes().all(|byte| byte.is_ascii_lowercase())
     });
     let form = "use \"/dev/xvdb\" to \"/dev/xvdz\"";
-    unless(is_good, text, "a device for a further volume", form)
+    Invalid::unless(is_good, text, "a device for a further volume", form)
 }
 
 pub fn price(text: &str) -> Result<(), Invalid> {
     let is_plain = text.chars().all(|c| c.is_ascii_digit() || c == '.');
     let is_good = is_plain && text.parse::<f64>().is_ok_and(|it| it > 0.001);
     let form = "write dollars an hour, above 0.001, such as \"0.05\"";
-    unless(is_good, text, "a spot price", form)
+    Invalid::unless(is_good, text, "a spot price", form)
 }
 
 pub fn namespace(text: &str) -> Result<(), Invalid> {
     let is_good = text.replace('*', "x").parse::<Name>().is_ok();
     let form = "use lower-case letters, digits, inner hyphens, and `*` for any text";
-    unless(is_good, text, "a namespace", form)
+    Invalid::unless(is_good, text, "a namespace", form)
 }
 
 pub fn ports(text: &str) -> Result<RangeInclusive<u16>, Invalid> {
@@ -86,7 +77,7 @@ pub fn egress(text: &str) -> Result<(), Invalid> {
         || id(text, &["nat", "tgw", "i", "eipalloc"]).is_ok();
     let form =
         "give the ID of a NAT gateway, transit gateway, instance or elastic IP, or \"external\"";
-    unless(is_good, text, "a way out", form)
+    Invalid::unless(is_good, text, "a way out", form)
 }
 
 pub fn route_target(text: &str) -> Result<(), Invalid> {
@@ -103,7 +94,7 @@ pub fn profile_name(text: &str) -> Result<&str, Invalid> {
         None => text,
     };
     let is_good = is_word(name, "+=,.@_-") && name.len() <= 128;
-    unless(is_good, text, "an instance profile", "give its name or ARN").map(|()| name)
+    Invalid::unless(is_good, text, "an instance profile", "give its name or ARN").map(|()| name)
 }
 
 /// Of a policy document, or of a bare list of them.

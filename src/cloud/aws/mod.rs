@@ -159,3 +159,12 @@ pub fn key_pair<'a>(cluster: &'a Cluster, cloud: &'a Cloud) -> Option<KeyPair<'a
         Some(KeyPair::Made { name, key })
     })
 }
+
+/// The part of AWS that an ARN names.
+pub fn partition(region: &str) -> &'static str {
+    match region {
+        _ if region.starts_with("cn-") => "aws-cn",
+        _ if region.starts_with("us-gov-") => "aws-us-gov",
+        _ => "aws",
+    }
+}

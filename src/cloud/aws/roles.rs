@@ -5,11 +5,11 @@ use std::collections::{BTreeMap, BTreeSet};
 use anyhow::Result;
 use serde_json::{Value, json};
 
-use super::{forms, groups, queue_name};
+use super::{forms, groups, partition, queue_name};
 use crate::cloud::{Cloud, Group, GroupKind, names, tags};
 use crate::cluster::{Cluster, Pool};
 use crate::provider::Settings;
-use crate::pull::policy::{self, partition};
+use crate::pull::policy;
 
 #[derive(Default)]
 pub struct Role {

@@ -13,7 +13,7 @@ pub use volumes::{Fault, check_ebs, floors};
 use super::{
     API_PORT, Access, Cloud, Etcd, Group, GroupKind, LoadBalancer, Network, keys, node_ports, tags,
 };
-use crate::cluster::{Address, Cidr, Cluster, DnsName, Endpoint, Name, Platform};
+use crate::cluster::{Address, Cidr, Cluster, DnsName, Endpoint, Name, Platform, is_within};
 use crate::provider::{Objection, Settings};
 
 /// The spec's tables, each checked against its [`keys`].
@@ -267,8 +267,4 @@ fn endpoints(cluster: &Cluster, cloud: &Cloud) -> Option<Objection> {
             format!("make `cloud.name` end in {zone}, or name the zone that holds it"),
         )
     })
-}
-
-pub fn is_within(name: &str, zone: &str) -> bool {
-    (name.strip_suffix(zone)).is_some_and(|rest| rest.is_empty() || rest.ends_with('.'))
 }

@@ -9,13 +9,6 @@ use crate::provider::Settings;
 const BLOCKS: usize = 8;
 const SMALLEST_PREFIX: u8 = 28;
 
-fn is_regional(platform: Platform) -> bool {
-    matches!(
-        platform,
-        Platform::Gce | Platform::Openstack | Platform::Azure
-    )
-}
-
 /// The zone as the platform writes it, if it can be one of the cloud's region.
 pub(super) fn zone(cloud: &Cloud, text: &str, at: &[&str]) -> Step<String> {
     let (zone, region) = (place_name(cloud.platform, text), &cloud.region);
@@ -97,7 +90,7 @@ fn usual_ones(cloud: &Cloud, kind: SubnetKind) -> Step<Vec<Subnet>> {
         id: None,
         settings: Settings::default(),
     };
-    if is_regional(cloud.platform) {
+    if cloud.platform.has_regional_subnets() {
         let name = Some(&*cloud.region).filter(|it| !it.is_empty());
         return Ok(vec![subnet(name.unwrap_or("nodes"), kind, None)]);
     }
@@ -115,7 +108,7 @@ fn usual_ones(cloud: &Cloud, kind: SubnetKind) -> Step<Vec<Subnet>> {
 
 fn given(cloud: &Cloud, name: &str, keys: &Settings, usual: SubnetKind) -> Step<Subnet> {
     let at = |key| ["cloud", "subnets", name, key];
-    let zone = match (keys.text("zone"), is_regional(cloud.platform)) {
+    let zone = match (keys.text("zone"), cloud.platform.has_regional_subnets()) {
         (Some(_), true) if cloud.platform == Platform::Gce => {
             let cause = "a subnet on GCE spans its region";
             return Err(refusal(&at("zone"), cause, "give the pools `zones`"));

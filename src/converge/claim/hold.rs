@@ -12,7 +12,7 @@ use super::holder;
 use super::keepers::Keeper;
 use super::lease::{Lease, Moment, Place};
 use super::record::{Record, Verdict};
-use crate::plan::printable;
+use crate::words::printable;
 
 const WATCHING: Duration = Duration::from_millis(500);
 const RENEWALS_IN_A_LIFE: u32 = 10;

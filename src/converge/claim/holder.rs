@@ -9,6 +9,7 @@ use rustix::process::{Pid, getpid, test_kill_process};
 use time::OffsetDateTime;
 
 use super::record::{Process, Record, SECONDS, USUAL_SECONDS};
+use crate::secrets::random;
 
 const VARIABLE: &str = "KBUILD_CLAIM_SECONDS";
 
@@ -24,10 +25,6 @@ pub fn this_run() -> Result<Record> {
             format!("{VARIABLE} must be a number from {least} to {most}")
         })?,
     };
-    let mut run = [0; 16];
-    aws_lc_rs::rand::fill(&mut run)
-        .ok()
-        .context("there is no randomness")?;
     let (id, now) = (getpid().as_raw_nonzero().get(), OffsetDateTime::now_utc());
     let holder = format!(
         "{} (process {id}, since {} {:02}:{:02} UTC)",
@@ -37,7 +34,7 @@ pub fn this_run() -> Result<Record> {
         now.minute()
     );
     let process = realm().map(|realm| Process { realm, id });
-    let run = format!("{:032x}", u128::from_le_bytes(run));
+    let run = format!("{:032x}", u128::from_le_bytes(random()?));
     Ok(Record::new(run, holder, process, seconds))
 }
 

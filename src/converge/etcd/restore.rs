@@ -16,7 +16,8 @@ use crate::converge::survey::status_in;
 use crate::converge::{Comparison, Fleet};
 use crate::etcd::check_flags;
 use crate::kubernetes::etcd_peer_url;
-use crate::plan::{Action, Selection, printable};
+use crate::plan::{Action, Selection};
+use crate::words::printable;
 
 /// Each keeps a cache of etcd, or acts on one.
 const CONTROL_PLANE: [&str; 4] = [

@@ -11,7 +11,8 @@ use anyhow::{Context, Result, bail, ensure};
 
 pub use tsig::Key;
 
-use super::{Found, Kind, Server, ServerAddress, Set, Swap, Value};
+use super::{Found, Kind, Server, Set, Swap, Value};
+use crate::cluster::ServerAddress;
 use wire::{IN, NONE, Reader, Record, Reply};
 
 const PATIENCE: Duration = Duration::from_secs(15);

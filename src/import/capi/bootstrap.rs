@@ -87,7 +87,7 @@ pub(super) fn read(group: &Group) {
         }
     }
     let open = group.files();
-    let has_credential = |file: &&File| crate::import::credentials::is_in(&file.text);
+    let has_credential = |file: &&File| crate::credentials::is_in(&file.text);
     for file in open.iter().filter(has_credential) {
         (file.node).credential("put it in a Secret, and name that in `bootstrap_files`");
     }

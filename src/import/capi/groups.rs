@@ -6,7 +6,7 @@ use super::{Group, Source, infrastructure, skip_bookkeeping, time};
 use crate::cluster::{Label, Role};
 use crate::import::{Node, Stop};
 use crate::provider::Kind;
-use crate::provider::capi::{CLUSTER, ETCDADM, POOL};
+use crate::provider::capi::{CLUSTER, ETCDADM, POOL, is_synced_label, usual_name};
 use crate::render::capi::CLUSTER_NAME_LABEL;
 use crate::render::capi::group::{self, DELETION, DEPLOYMENT_LABEL, MAX_SIZE, MIN_SIZE};
 use crate::render::objects::POOL_LABEL;
@@ -103,7 +103,7 @@ fn pool(
         _ => role.name(),
     });
     let pool = source.out.pool(pool_name, role.name(), object);
-    if name != group::usual_name(source.name, pool.name(), role) {
+    if name != usual_name(source.name, pool.name(), role) {
         pool.table("machines").set("name", name.as_str(), object);
     }
 
@@ -175,8 +175,8 @@ fn machine_settings(group: &Group, metadata: &Node, spec: &Node, selector: &Map<
     let mut own = Map::new();
     for (key, node) in labels.map() {
         let value = node.value(&Kind::Lines).unwrap_or(json!(""));
-        let is_synced = (key.parse::<Label>())
-            .is_ok_and(|it| group::is_synced_label(&it) && !it.kubelet_may_set());
+        let is_synced =
+            (key.parse::<Label>()).is_ok_and(|it| is_synced_label(&it) && !it.kubelet_may_set());
         if selector.contains_key(&key) {
         } else if is_synced {
             group.pool.label(&key, value, &node);

@@ -5,7 +5,7 @@ use serde_json::{Map, Value};
 use super::yaml::{Body, Usage};
 use super::{Node, marks};
 use crate::cluster::Invalid;
-use crate::import::credentials;
+use crate::credentials;
 use crate::provider::{Key, Kind};
 
 impl Node {

@@ -1,6 +1,5 @@
 //! Each InstanceGroup as a pool.
 
-use super::network::is_regional;
 use super::{Config, carry, check_version};
 use crate::cloud::aws::forms;
 use crate::cluster::{Invalid, Platform, Taint};
@@ -159,7 +158,7 @@ fn place(config: &Config, group: &Group) {
     for zone in zones
         .texts()
         .into_iter()
-        .filter(|_| is_regional(config.platform()))
+        .filter(|_| config.platform().has_regional_subnets())
     {
         machine.push("zones", &*zone, &zones);
         config.cloud().push("zones", zone, &zones);

@@ -203,7 +203,7 @@ impl Config {
     }
 
     fn is_whole(&self) -> bool {
-        matches!(self.platform(), Platform::Aws | Platform::Gce)
+        self.platform().is_rendered_whole()
     }
 
     fn cloud(&self) -> Draft {

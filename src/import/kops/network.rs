@@ -2,8 +2,7 @@
 
 use super::groups::tags;
 use super::{Config, Role, carry};
-use crate::cloud::derive::is_within;
-use crate::cluster::{Cidr, Name, Platform};
+use crate::cluster::{Cidr, Name, Platform, is_within};
 use crate::import::{Draft, Node, Severity, Stop};
 
 const USUAL_PODS: &str = "100.96.0.0/11";
@@ -16,13 +15,6 @@ pub struct Subnet {
     /// As the spec writes it.
     pub kind: &'static str,
     pub table: Draft,
-}
-
-pub fn is_regional(platform: Platform) -> bool {
-    matches!(
-        platform,
-        Platform::Gce | Platform::Azure | Platform::Openstack
-    )
 }
 
 pub fn subnets(config: &Config) -> Result<Vec<Subnet>, Stop> {

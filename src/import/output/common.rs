@@ -4,7 +4,8 @@ use serde_json::{Value, json};
 
 use super::Draft;
 use crate::cluster::{Invalid, Name, SshKey, Taint};
-use crate::import::{Node, Severity, credentials};
+use crate::credentials;
+use crate::import::{Node, Severity};
 
 /// Releases before this one get no more fixes.
 const OLDEST_SUPPORTED_MINOR: u32 = 32;

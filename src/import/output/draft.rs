@@ -7,7 +7,8 @@ use std::rc::Rc;
 use serde_json::{Map, Value};
 
 use super::write::Layout;
-use crate::import::{Node, Severity, credentials};
+use crate::credentials;
+use crate::import::{Node, Severity};
 use crate::provider::Key;
 
 /// One table of the spec. It comes to be when something is set in it.

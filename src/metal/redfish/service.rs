@@ -10,8 +10,8 @@ use reqwest::header::{ACCEPT, CONTENT_TYPE, HeaderMap, IF_MATCH};
 use reqwest::{Method, Url, redirect};
 use serde_json::Value;
 
-use crate::plan::printable;
 use crate::secrets::Secret;
+use crate::words::printable;
 
 const CONNECTING: Duration = Duration::from_secs(15);
 const ANSWERING: Duration = Duration::from_secs(60);

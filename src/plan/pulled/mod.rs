@@ -16,6 +16,7 @@ use kbuild_cache::bucket::Version;
 use kbuild_cache::keys::PublicKey;
 use kbuild_store::Digest;
 use serde_json::{Value, json};
+use time::OffsetDateTime;
 
 pub use image::ImageGoal;
 pub use status::PoolStatus;
@@ -84,12 +85,13 @@ impl<'a> PoolGoal<'a> {
         cluster: &'a Cluster,
         secrets: &Secrets,
         selection: &Selection,
+        now: OffsetDateTime,
     ) -> Result<Vec<Self>> {
         let pools = selection.pulling_pools(cluster);
         if pools.is_empty() {
             return Ok(Vec::new());
         }
-        let (issued, due) = as_if_issued(cluster, secrets)?;
+        let (issued, due) = as_if_issued(cluster, secrets, now)?;
         let goal = |pool| {
             let shared = node::pool_layer(cluster, pool, &issued)?;
             let own = node::joining_layer(cluster, pool, &shared, &issued)?;

@@ -124,7 +124,13 @@ impl World {
     }
 
     fn goals(&self) -> Vec<Goal<'_>> {
-        Goal::all(&self.cluster, &self.secrets, &Selection::default()).unwrap()
+        Goal::all(
+            &self.cluster,
+            &self.secrets,
+            &Selection::default(),
+            OffsetDateTime::now_utc(),
+        )
+        .unwrap()
     }
 
     fn version(&self) -> Version<'_> {
@@ -136,7 +142,13 @@ impl World {
     }
 
     fn against(&self, old: &Self) -> Plan {
-        compare(Some(old.version()), self.version(), &Selection::default()).unwrap()
+        compare(
+            Some(old.version()),
+            self.version(),
+            &Selection::default(),
+            OffsetDateTime::now_utc(),
+        )
+        .unwrap()
     }
 
     /// What healthy hosts that hold `old` say of this world; with `None`, new ones.

@@ -4,6 +4,7 @@ use kbuild_agent::kubernetes::POOL_LABEL;
 use kbuild_agent::pull::{Image, NodeStatus, Pointer, Release};
 use kbuild_agent::slots::{ImageId, Manifest};
 use kbuild_store::Blob;
+use time::OffsetDateTime;
 
 use super::*;
 use crate::node::Layer;
@@ -18,7 +19,13 @@ fn world() -> World {
 }
 
 fn goal(world: &World) -> Vec<PoolGoal<'_>> {
-    PoolGoal::all(&world.cluster, &world.secrets, &Selection::default()).unwrap()
+    PoolGoal::all(
+        &world.cluster,
+        &world.secrets,
+        &Selection::default(),
+        OffsetDateTime::now_utc(),
+    )
+    .unwrap()
 }
 
 /// `names` hold the pool's config as a store would give it back, and each has a Node.

@@ -5,10 +5,12 @@ use std::collections::BTreeSet;
 use kbuild_publish::Api;
 use serde_json::Value;
 
-use super::{HEALTH_CHECK, cloudstack, docker, feature, from_base64, nutanix, tinkerbell, vsphere};
+use super::{
+    HEALTH_CHECK, cloudstack, docker, feature, from_base64, group_name, is_synced_label, nutanix,
+    tinkerbell, vsphere,
+};
 use crate::cluster::{Cluster, Machines, Managed, Platform, Pool, Role};
 use crate::provider::{Objection, Settings};
-use crate::render::capi::{group_name, is_synced_label};
 
 /// A group's name is a label's value on each of its machines.
 const NAME_LIMIT: usize = 63;
@@ -227,8 +229,8 @@ impl Findings<'_> {
 
     fn size(&mut self, machines: &Machines, pool: &Pool, managed: &Managed) {
         let at = ["pools", pool.name.as_str(), "count"];
-        let has_own_etcd = crate::kubernetes::has_etcd_pool(self.cluster)
-            || !machines.settings.texts("etcd_endpoints").is_empty();
+        let has_own_etcd =
+            self.cluster.has_etcd_pool() || !machines.settings.texts("etcd_endpoints").is_empty();
         let runs_etcd = pool.role == Role::Etcd || !has_own_etcd;
         if pool.role == Role::Worker {
         } else if managed.is_autoscaled() {

@@ -10,34 +10,34 @@ use crate::provider::Kind;
 pub const WORD: Kind = Kind::Form(|text| {
     let is_word = text.starts_with(|c: char| c.is_ascii_alphanumeric()) && is_plain(text, "+:@/");
     let form = "use letters, digits and inner `._-+:@/`";
-    accept(is_word, text, "a single word", form)
+    Invalid::unless(is_word, text, "a single word", form)
 });
 
 pub const PATH: Kind = Kind::Form(|text| {
     let is_path = text.starts_with('/') && is_plain(text, "+:@/=");
     let form = "start with `/`, and use letters, digits and `._-+:@/=`";
-    accept(is_path, text, "a path", form)
+    Invalid::unless(is_path, text, "a path", form)
 });
 
 pub const FLAG_NAME: Kind = Kind::Form(|text| {
     let is_part = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit() || c == '-';
     let is_name = text.starts_with(|c| c != '-') && text.chars().all(is_part);
-    accept(is_name, text, "a flag's name", "write it as `node-ip`")
+    Invalid::unless(is_name, text, "a flag's name", "write it as `node-ip`")
 });
 
 pub const OWNER: Kind = Kind::Form(|text| {
     let form = "write \"USER\" or \"USER:GROUP\"";
-    accept(is_plain(text, ":"), text, "an owner", form)
+    Invalid::unless(is_plain(text, ":"), text, "an owner", form)
 });
 
 pub const MODE: Kind = Kind::Form(|text| {
     let is_mode = matches!(text.len(), 3 | 4) && text.bytes().all(|b| matches!(b, b'0'..=b'7'));
-    accept(is_mode, text, "a mode", "write it as \"0644\"")
+    Invalid::unless(is_mode, text, "a mode", "write it as \"0644\"")
 });
 
 pub const HARDWARE_VERSION: Kind = Kind::Form(|text| {
     let is_version = (1..100).any(|number| text == format!("vmx-{number}"));
-    accept(
+    Invalid::unless(
         is_version,
         text,
         "a hardware version",
@@ -47,7 +47,7 @@ pub const HARDWARE_VERSION: Kind = Kind::Form(|text| {
 
 pub const IMAGE_TAG: Kind = Kind::Form(|text| {
     let form = "use letters, digits and `._-`";
-    accept(is_plain(text, ""), text, "an image's tag", form)
+    Invalid::unless(is_plain(text, ""), text, "an image's tag", form)
 });
 
 /// Cluster API reads it to migrate CoreDNS's config.
@@ -55,7 +55,7 @@ pub const VERSION_TAG: Kind = Kind::Form(|text| {
     let release = text.trim_start_matches('v').split(['-', '_']).next();
     let mut numbers = release.unwrap_or_default().split('.');
     let is_version = is_plain(text, "") && numbers.all(|it| it.parse::<u32>().is_ok());
-    accept(is_version, text, "a version", "write it as \"v1.12.1\"")
+    Invalid::unless(is_version, text, "a version", "write it as \"v1.12.1\"")
 });
 
 pub const STARTUP_TIME: Kind = Kind::Form(|text| match seconds(text)? {
@@ -91,7 +91,7 @@ pub fn seconds(text: &str) -> Result<u64, Invalid> {
     }
     let seconds = text.parse::<Span>()?.duration().as_secs();
     let fits = i32::try_from(seconds).is_ok();
-    accept(fits, text, "a length of time", "give a shorter one").map(|()| seconds)
+    Invalid::unless(fits, text, "a length of time", "give a shorter one").map(|()| seconds)
 }
 
 /// It may be in lines.
@@ -131,8 +131,4 @@ fn url(text: &str, schemes: &[&str]) -> Result<(), Invalid> {
     // The text is not quoted, since it may hold a password.
     let remedy = format!("write {}HOST, with no user, space or quote", schemes[0]);
     Err(Invalid::new("this is not a plain URL", remedy))
-}
-
-fn accept(is_good: bool, text: &str, what: &str, form: &str) -> Result<(), Invalid> {
-    (is_good.then_some(())).ok_or_else(|| Invalid::not(text, what, form))
 }

@@ -4,11 +4,13 @@ mod check;
 pub mod cloudstack;
 pub mod docker;
 mod forms;
+mod names;
 pub mod nutanix;
 pub mod tinkerbell;
 pub mod vsphere;
 
 pub use forms::{from_base64, is_uuid, seconds};
+pub use names::{group_name, is_synced_label, usual_name};
 
 use super::Kind::{Any, Choice, Flag, Lines, List, Map, Number, Table, Text};
 use super::{Key, Kind, Route, Settings, key};

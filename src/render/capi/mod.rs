@@ -21,11 +21,11 @@ use anyhow::{Context, Result};
 use serde_json::{Value, json};
 
 pub use etcd::ETCD_PLACEHOLDER;
-pub use group::{group_name, is_synced_label};
 
 use super::objects::{Inputs, Object, Part};
 use crate::cluster::{Kubernetes, Managed, Pool, Role};
 use crate::provider::Settings;
+use crate::provider::capi::group_name;
 
 pub const CORE: &str = "cluster.x-k8s.io/v1beta2";
 pub const CLUSTER_NAME_LABEL: &str = "cluster.x-k8s.io/cluster-name";

@@ -10,7 +10,7 @@ use super::paths::{self, Claim};
 use super::template::{Scope, Template, World};
 use super::{Change, Item, Layer, Layers, PoolLayers, brief};
 use crate::cluster::{
-    Cluster, Config, Content, Entry, Host, Invalid, Name, NodePath, Origin, Pool, Role, Setting,
+    Cluster, Config, Content, Entry, Host, Invalid, Name, NodePath, Origin, Pool, Setting,
 };
 use crate::kubernetes;
 use crate::secrets::Secrets;
@@ -40,7 +40,7 @@ struct Merger<'a> {
 impl Layers {
     pub fn merge_into(&self, cluster: &mut Cluster, library: &Library) {
         let world = World::of(cluster);
-        let has_etcd_pool = cluster.pools.values().any(|pool| pool.role == Role::Etcd);
+        let has_etcd_pool = cluster.has_etcd_pool();
         let findings = &library.findings;
         for (name, own) in &self.pools {
             let pool = &cluster.pools[name];

@@ -13,7 +13,7 @@ use crate::cluster::{Idle, Invalid};
 use crate::converge::{Comparison, Departure, Fleet};
 use crate::metal::record::{Order, Record};
 use crate::metal::verbs::{self, Listed};
-use crate::plan::some_of;
+use crate::words::some_of;
 
 const UNCHANGED: &str = "nothing was changed";
 

@@ -2,6 +2,7 @@
 
 use anyhow::Result;
 use serde_json::json;
+use time::OffsetDateTime;
 
 use crate::cli::machines::{power, print};
 use crate::cli::plan::secrets;
@@ -136,11 +137,14 @@ impl<'a> Outcome<'a> {
     /// Whether a host that counted before, and does now, is to hold something else.
     fn concerns_others(&self, now: &Project) -> Result<bool> {
         let (secrets, all) = (secrets(now)?, Selection::default());
-        let before = Goal::all(&self.project.cluster, &secrets, &all)?;
+        let at = OffsetDateTime::now_utc();
+        let before = Goal::all(&self.project.cluster, &secrets, &all, at)?;
         let before = before.iter().map(|it| (it.name, it.ids()));
         let before = std::collections::BTreeMap::from_iter(before);
         let differs = |goal: &Goal| before.get(goal.name).is_some_and(|it| *it != goal.ids());
-        Ok(Goal::all(&now.cluster, &secrets, &all)?.iter().any(differs))
+        Ok(Goal::all(&now.cluster, &secrets, &all, at)?
+            .iter()
+            .any(differs))
     }
 
     pub fn conclude(mut self) -> Result<()> {

@@ -3,9 +3,8 @@
 use super::Found;
 use crate::cloud::aws::roles::{self, Profile, Role};
 use crate::cloud::aws::{self, nodes_balancer, routing};
-use crate::cloud::derive::is_within;
 use crate::cloud::{Cloud, GroupKind, LoadBalancer};
-use crate::cluster::{Cluster, Invalid};
+use crate::cluster::{Cluster, Invalid, is_within};
 use crate::{issuer, kubernetes};
 
 /// Of all a role's inline policies together.

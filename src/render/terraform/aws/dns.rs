@@ -3,9 +3,8 @@
 use super::balancers::{Balancer, Balancers};
 use super::{launch, owned};
 use crate::cloud::aws::{api_seats, nodes_balancer};
-use crate::cloud::derive::is_within;
 use crate::cloud::{Cloud, Dns};
-use crate::cluster::Cluster;
+use crate::cluster::{Cluster, is_within};
 use crate::render::hcl::{Block, Expr};
 use crate::render::terraform::{Stack, data, network_id, postcondition, resource};
 

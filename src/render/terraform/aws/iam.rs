@@ -6,11 +6,11 @@ use anyhow::Result;
 use serde_json::{Value, json};
 
 use super::{json, owned};
+use crate::cloud::aws::partition;
 use crate::cloud::aws::roles::{self, Profile, Role, ServiceAccount};
 use crate::cloud::{Cloud, Tags, names, tags};
 use crate::cluster::Cluster;
 use crate::issuer;
-use crate::pull::policy::partition;
 use crate::render::hcl::Expr;
 use crate::render::terraform::{Address, Stack, data, resource};
 

@@ -2,10 +2,9 @@
 
 use super::groups::Servers;
 use super::{name, short_name};
-use crate::cloud::derive::is_within;
 use crate::cloud::names::dashed;
 use crate::cloud::{Cloud, LoadBalancer};
-use crate::cluster::{Cluster, Endpoint};
+use crate::cluster::{Cluster, Endpoint, is_within};
 use crate::render::hcl::{Block, Expr};
 use crate::render::terraform::{
     Address, Stack, data, network_id, postcondition, resource, subnet_id,

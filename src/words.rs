@@ -1,0 +1,21 @@
+//! Numbers, lists and others' text, as messages show them.
+
+/// "1 pool", "2 pools".
+pub fn count(number: usize, noun: &str) -> String {
+    format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
+}
+
+/// "a, b and 3 more".
+pub fn some_of<'a>(names: impl ExactSizeIterator<Item = &'a str>, shown: usize) -> String {
+    let more = names.len().saturating_sub(shown);
+    let names = Vec::from_iter(names.take(shown)).join(", ");
+    match more {
+        0 => names,
+        _ => format!("{names} and {more} more"),
+    }
+}
+
+/// What a host says must not steer the terminal.
+pub fn printable(text: &str) -> String {
+    text.replace(|c: char| c.is_control() && c != '\t', " ")
+}
