@@ -7,7 +7,7 @@ use std::os::unix::process::CommandExt;
 use kbuild_agent::config::{Access, Entry, Kind, Layer};
 use kbuild_agent::protocol::{self, Request};
 
-use crate::support::{AGENT, Project, Ran, run};
+use crate::support::{AGENT, Project, Ran, eventually, run};
 
 const NOBODY: u32 = 65534;
 
@@ -137,11 +137,7 @@ fn a_push_that_nobody_confirms_is_undone_after_the_session_has_ended() {
         assert_eq!(said[1]["outcome"]["kind"], "pending", "{said:?}");
     };
     push(1, false);
-    let is_undone = || {
-        std::thread::sleep(std::time::Duration::from_millis(50));
-        !project.path("root/opt").exists()
-    };
-    assert!((0..1200).any(|_| is_undone()));
+    eventually("the undoing", || !project.path("root/opt").exists());
     let status = agent(&project, &["status"]).ok();
     assert!(status.text().contains("not confirmed in time"));
 

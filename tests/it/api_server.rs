@@ -5,8 +5,8 @@ use std::path::{Path, PathBuf};
 
 use serde_json::{Value, json};
 
-use crate::node_services::server::{Server, eventually};
-use crate::support::{Project, Ran, run};
+use crate::node_services::server::Server;
+use crate::support::{Project, Ran, eventually, run};
 
 /// The token of the user `guest`, who has no rights until a test grants some.
 pub const GUEST_TOKEN: &str = "guest-token-4f1c";

@@ -15,8 +15,7 @@ use serde_json::Value;
 use time::{Duration, OffsetDateTime};
 
 use crate::artifacts::{SPEC, changed, files_under};
-use crate::images::shell;
-use crate::support::{Project, Ran};
+use crate::support::{Project, Ran, shell};
 
 fn issued() -> Project {
     let project = Project::new(SPEC);

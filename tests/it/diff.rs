@@ -2,8 +2,8 @@
 
 use serde_json::json;
 
-use crate::images::{EXAMPLE, shell};
-use crate::support::Project;
+use crate::images::EXAMPLE;
+use crate::support::{Project, commit};
 
 const SPEC: &str = r#"cluster.name = "demo"
 [pools.web]
@@ -17,12 +17,6 @@ fn project() -> Project {
     let project = Project::new(SPEC);
     project.write("blob", [0, 1, 2]);
     project
-}
-
-fn commit(project: &Project) {
-    let script =
-        "git init -q && git add -A && git -c user.name=a -c user.email=a@example.com commit -qm a";
-    shell(project, script).ok();
 }
 
 fn change_config(project: &Project) {
@@ -135,7 +129,7 @@ fn texts_get_a_unified_diff_and_wrong_operands_a_reason() {
 #[ignore = "needs tests/run"]
 fn a_commit_is_compared_with_the_working_tree() {
     let project = project();
-    commit(&project);
+    commit(&project, ".");
     change_config(&project);
     project.write("blob", "no longer as committed");
     let text = project.kbuild(&["diff", "config/web@HEAD"]).ok().text();
@@ -153,13 +147,13 @@ fn a_commit_is_compared_with_the_working_tree() {
 #[ignore = "needs tests/run"]
 fn images_are_compared_by_package_setting_and_file() {
     let project = EXAMPLE.warm_checkout();
-    commit(&project);
+    commit(&project, ".");
     project.edit("[\"nfs-common\"]", "[\"hello\"]\nkernel_args = [\"nosmt\"]");
     project.edit(
         "Built by kbuild\\n\"",
         "Ours\\n\", mode = \"0600\", owner = \"daemon:daemon\"",
     );
-    commit(&project);
+    commit(&project, ".");
     let stale = project.kbuild(&["diff", "image/node@HEAD"]);
     stale.exits(1).says(&["kbuild.lock in HEAD does not fit"]);
 

@@ -8,7 +8,9 @@ pub mod server;
 
 use kbuild_agent::kubernetes::{Answer, Call, answer};
 
-use server::{Server, eventually};
+use server::Server;
+
+use crate::support::eventually;
 
 #[test]
 #[ignore = "needs tests/run"]

@@ -6,6 +6,7 @@ use serde_json::json;
 
 use crate::reapply::sshd::{self, PORT, Sshd};
 use crate::support::{Project, run};
+pub use crate::support::{assert_holds, commit};
 
 const SPEC: &str = r#"[cluster]
 name = "demo"
@@ -32,18 +33,6 @@ pub fn lab() -> (Project, Sshd) {
     let project = project(&[host.address, sshd::unused_address()]);
     std::fs::copy(keys.path("id"), project.path("id")).unwrap();
     (project, host)
-}
-
-pub fn commit(project: &Project, top: &str) {
-    let script = "cd \"$0\" && git init -q && git add -A && \
-                  git -c user.name=a -c user.email=a@example.org commit -qm a --allow-empty";
-    run(project.command("sh").args(["-c", script, top])).ok();
-}
-
-#[track_caller]
-pub fn assert_holds(text: &str, parts: &[&str]) {
-    let missing = Vec::from_iter(parts.iter().filter(|part| !text.contains(**part)));
-    assert!(missing.is_empty(), "no {missing:?} in:\n{text}");
 }
 
 #[test]

@@ -13,9 +13,9 @@ use kbuild_cache::bucket::Bucket;
 use kbuild_cache::keys::SigningKey;
 use kbuild_store::{Blob, Digest};
 
-use crate::node_services::server::{Process, eventually};
+use crate::node_services::server::Process;
 use crate::servers::{self, Fault, Server};
-use crate::support::{AGENT, Project, Ran, run};
+use crate::support::{AGENT, Project, Ran, eventually, run};
 
 const NODE: &str = "web-1";
 

@@ -3,8 +3,8 @@
 
 use std::fs;
 
-use crate::images::{EXAMPLE, shell};
-use crate::support::{KBUILD, Project, Ran, file_url, run};
+use crate::images::EXAMPLE;
+use crate::support::{KBUILD, Project, Ran, file_url, run, shell};
 
 const BOTH: &str = r#"["conda-forge", "release"]"#;
 

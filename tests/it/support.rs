@@ -4,7 +4,8 @@ use std::ffi::OsStr;
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
-use std::process::{Command, Stdio};
+use std::process::{Child, Command, Stdio};
+use std::time::{Duration, Instant};
 
 pub const KBUILD: &str = env!("CARGO_BIN_EXE_kbuild");
 pub const AGENT: &str = env!("CARGO_BIN_EXE_kbuild-agent");
@@ -61,10 +62,9 @@ impl Project {
     }
 
     /// Replaces text in the spec, which must be there.
+    #[track_caller]
     pub fn edit(&self, old: &str, new: &str) {
-        let spec = self.read("kbuild.toml");
-        assert!(spec.contains(old), "the spec has no {old:?}");
-        self.write("kbuild.toml", spec.replacen(old, new, 1));
+        self.write("kbuild.toml", edited(&self.read("kbuild.toml"), old, new));
     }
 
     /// `program` in the spec's folder, with an environment that leads kbuild to no real mirror,
@@ -157,13 +157,7 @@ impl Ran {
     /// Asserts that standard error holds each of `parts`.
     #[track_caller]
     pub fn says(self, parts: &[&str]) -> Self {
-        for part in parts {
-            assert!(
-                self.stderr.contains(part),
-                "no {part:?} in:\n{}",
-                self.stderr
-            );
-        }
+        assert_holds(&self.stderr, parts);
         self
     }
 
@@ -174,5 +168,64 @@ impl Ran {
     #[track_caller]
     pub fn json(&self) -> serde_json::Value {
         serde_json::from_slice(&self.stdout).unwrap()
+    }
+}
+
+/// A strict bash in the spec's folder.
+pub fn shell(project: &Project, script: &str) -> Ran {
+    run(project
+        .command("bash")
+        .args(["-euo", "pipefail", "-c", script]))
+}
+
+/// Commits all in `top`, a path from the spec's folder, which becomes a repository if it is none.
+pub fn commit(project: &Project, top: &str) {
+    let script = "cd \"$0\" && git init -q && git add -A && \
+                  git -c user.name=a -c user.email=a@example.org commit -qm a --allow-empty";
+    run(project.command("sh").args(["-c", script, top])).ok();
+}
+
+/// `text` with the first `old` replaced, which must be there.
+#[track_caller]
+pub fn edited(text: &str, old: &str, new: &str) -> String {
+    assert!(text.contains(old), "no {old:?}");
+    text.replacen(old, new, 1)
+}
+
+#[track_caller]
+pub fn assert_holds(text: &str, parts: &[&str]) {
+    let missing = Vec::from_iter(parts.iter().filter(|part| !text.contains(**part)));
+    assert!(missing.is_empty(), "no {missing:?} in:\n{text}");
+}
+
+#[track_caller]
+pub fn eventually(what: &str, holds: impl FnMut() -> bool) {
+    eventually_within(Duration::from_secs(180), what, holds);
+}
+
+/// Asks less often as time passes, so that a short wait ends soon and a long one costs little.
+#[track_caller]
+pub fn eventually_within(patience: Duration, what: &str, mut holds: impl FnMut() -> bool) {
+    let start = Instant::now();
+    while !holds() {
+        assert!(start.elapsed() < patience, "gave up waiting for {what}");
+        let pause = start.elapsed() / 2;
+        std::thread::sleep(pause.clamp(Duration::from_millis(20), Duration::from_millis(500)));
+    }
+}
+
+/// A child that is killed when this is dropped.
+pub struct Running(pub Child);
+
+impl Running {
+    pub fn start(command: &mut Command) -> Self {
+        Self(command.spawn().unwrap())
+    }
+}
+
+impl Drop for Running {
+    fn drop(&mut self) {
+        let _ = self.0.kill();
+        let _ = self.0.wait();
     }
 }

@@ -4,14 +4,14 @@ use std::fs;
 use std::io::{BufRead, BufReader};
 use std::net::{Ipv4Addr, TcpListener, TcpStream};
 use std::os::unix::fs::MetadataExt;
-use std::process::{Child, ChildStdout, Command, Stdio};
+use std::process::{ChildStdout, Command, Stdio};
 
 use kbuild::secrets::{Access, Editor};
 use rustix::process::{Pid, Signal, kill_process};
 use serde_json::Value;
 
 use crate::reapply::sshd::{self, PORT, Sshd};
-use crate::support::{KBUILD, Project, Ran, run};
+use crate::support::{KBUILD, Project, Running, shell};
 
 const SPEC: &str = r#"
 [cluster]
@@ -23,27 +23,10 @@ role = "control-plane"
 hosts.cp-0 = "192.0.2.10"
 "#;
 
-fn shell(project: &Project, script: &str) -> Ran {
-    let mut bash = project.command("bash");
-    run(bash.args(["-euo", "pipefail", "-c", script]))
-}
-
-/// Ends the process when the test does.
-struct Running(Child);
-
-impl Running {
-    fn start(command: &mut Command) -> (Self, BufReader<ChildStdout>) {
-        let mut child = command.stdout(Stdio::piped()).spawn().unwrap();
-        let output = BufReader::new(child.stdout.take().unwrap());
-        (Self(child), output)
-    }
-}
-
-impl Drop for Running {
-    fn drop(&mut self) {
-        let _ = self.0.kill();
-        let _ = self.0.wait();
-    }
+fn start(command: &mut Command) -> (Running, BufReader<ChildStdout>) {
+    let mut running = Running::start(command.stdout(Stdio::piped()));
+    let output = BufReader::new(running.0.stdout.take().unwrap());
+    (running, output)
 }
 
 /// Answers every request with a page that describes the client's certificate.
@@ -64,7 +47,7 @@ fn serve(project: &Project, host: &str, address: Ipv4Addr) -> (Running, impl Siz
     let mut openssl = project.command("openssl");
     openssl.args("s_server -www -verify 1 -verify_return_error -CAfile ca.crt".split(' '));
     openssl.args(["-cert", host, "-accept", &format!("{address}:8443")]);
-    let (server, mut output) = Running::start(openssl.stderr(Stdio::null()));
+    let (server, mut output) = start(openssl.stderr(Stdio::null()));
     assert!((&mut output).lines().any(|line| line.unwrap() == "ACCEPT"));
     (server, output)
 }
@@ -162,7 +145,7 @@ fn a_tunnel_finds_a_live_server_moves_when_that_is_lost_and_ends_on_ctrl_c() {
 
     let second = serve(&project, "cp-2", two.address);
     let mut command = project.command(KBUILD);
-    let (mut tunnel, output) = Running::start(command.args(["tunnel", "--port=0", "--json"]));
+    let (mut tunnel, output) = start(command.args(["tunnel", "--port=0", "--json"]));
     let mut lines = output.lines();
     let mut ready = || serde_json::from_str::<Value>(&lines.next().unwrap().unwrap()).unwrap();
     let first = ready();

@@ -3,9 +3,8 @@
 use std::fs;
 
 use super::PLAIN_IMAGE;
-use crate::images::shell;
 use crate::servers::{Kind, Server};
-use crate::support::{KBUILD, run};
+use crate::support::{KBUILD, run, shell};
 
 mod full {
     use super::*;

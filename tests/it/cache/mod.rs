@@ -12,9 +12,8 @@ use std::sync::LazyLock;
 
 use serde_json::Value;
 
-use crate::images::shell;
 use crate::servers::{Access, Kind, Server};
-use crate::support::{KBUILD, Project, Ran, file_url, run};
+use crate::support::{KBUILD, Project, Ran, file_url, run, shell};
 
 const PLAIN: &str = r#"cluster.name = "shop"
 [images.node]

@@ -3,8 +3,8 @@
 use std::fs;
 
 use super::{PLAIN_IMAGE, disk_of};
-use crate::images::shell;
 use crate::servers::{Kind, Server};
+use crate::support::shell;
 
 #[test]
 #[ignore = "needs tests/run"]

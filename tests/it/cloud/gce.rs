@@ -1,5 +1,5 @@
-use super::{AWS, assert_has, block, check, edited, rendered};
-use crate::support::Project;
+use super::{AWS, block, check, rendered};
+use crate::support::{Project, assert_holds, edited};
 use crate::tofu::Tofu;
 
 const EXAMPLE: &str = include_str!("../../../examples/gce/kbuild.toml");
@@ -41,7 +41,7 @@ fn the_example_is_valid_with_no_warning() {
 #[test]
 fn a_seat_keeps_its_address_and_its_disk() {
     let text = rendered(EXAMPLE);
-    assert_has(
+    assert_holds(
         &block(
             &text,
             "\"google_compute_per_instance_config\" \"control-2-demo",
@@ -67,12 +67,12 @@ fn a_pool_is_shared_among_its_zones_and_left_to_the_autoscaler() {
     for (zone, min) in [("b", 1), ("c", 1), ("d", 0)] {
         let head = format!("\"google_compute_instance_group_manager\" \"{zone}-workers-");
         let size = format!("target_size = {min}");
-        assert_has(
+        assert_holds(
             &block(&text, &head),
             &[&size, "ignore_changes = [target_size]"],
         );
     }
-    assert_has(
+    assert_holds(
         &block(&text, "output \"autoscaler_nodes\""),
         &["\"1:3:\"", "\"0:3:\""],
     );
@@ -86,7 +86,7 @@ fn workers_never_reach_etcd_and_the_internet_reaches_only_what_is_listed() {
         &rendered(&other),
         "\"google_compute_firewall\" \"node-to-master-",
     );
-    assert_has(&rule, &["[\"1-2378\"]", "[\"2385-65535\"]"]);
+    assert_holds(&rule, &["[\"1-2378\"]", "[\"2385-65535\"]"]);
     assert!(!rule.contains("\"all\""));
     let text = rendered(&apart);
     assert!(text.contains("\"master-to-etcd-") && !text.contains("node-to-etcd"));
@@ -95,7 +95,7 @@ fn workers_never_reach_etcd_and_the_internet_reaches_only_what_is_listed() {
         &text,
         "\"google_compute_firewall\" \"nodeport-external-to-node-a-",
     );
-    assert_has(&closed, &["disabled = true"]);
+    assert_holds(&closed, &["disabled = true"]);
 }
 
 #[test]
@@ -103,12 +103,12 @@ fn a_pool_may_read_its_own_key_and_config_and_nothing_of_compute() {
     let text = rendered(EXAMPLE);
     let key = block(&text, "\"google_project_iam_member\" \"key_workers\"");
     let own = "/secrets/kbuild_demo_example_com_workers/";
-    assert_has(&key, &["google_service_account.node.member", own]);
+    assert_holds(&key, &["google_service_account.node.member", own]);
     let config = block(
         &text,
         "\"google_storage_bucket_iam_member\" \"workers_read-config\"",
     );
-    assert_has(&config, &["objectViewer", "clusters/demo/pools/workers/"]);
+    assert_holds(&config, &["objectViewer", "clusters/demo/pools/workers/"]);
     assert!(!text.contains("roles/compute") && !text.contains("iam_binding"));
 }
 
@@ -134,7 +134,7 @@ fn every_name_fits() {
 #[test]
 fn a_label_that_gce_does_not_take_is_refused() {
     let spec = edited(EXAMPLE, "[cloud]", "[cloud]\ntags = { Owner = 'John Doe' }");
-    assert_has(&check(&spec).diagnostics[0].cause, &["no such label"]);
+    assert_holds(&check(&spec).diagnostics[0].cause, &["no such label"]);
 }
 
 #[test]
@@ -167,7 +167,7 @@ fn a_stock_image_that_reads_no_user_data_is_warned_of() {
         let pool = "[pools.stock]\nrole = 'worker'\ncount = 1\nbootstrap = {}";
         check(&format!("{EXAMPLE}\n{pool}\ngce.image = '{image}'\n")).diagnostics
     };
-    assert_has(&with("debian-cloud/debian-13")[0].cause, &["no cloud-init"]);
+    assert_holds(&with("debian-cloud/debian-13")[0].cause, &["no cloud-init"]);
     assert!(with("ubuntu-os-cloud/ubuntu-2404-lts-amd64").is_empty());
 }
 

@@ -52,12 +52,6 @@ fn valid(spec: &str) -> (Cluster, Cloud) {
     (cluster, cloud)
 }
 
-#[track_caller]
-pub fn edited(spec: &str, old: &str, new: &str) -> String {
-    assert!(spec.contains(old), "no {old:?}");
-    spec.replacen(old, new, 1)
-}
-
 /// With each pool's name for its image and its user data.
 pub fn rendered(spec: &str) -> String {
     let (cluster, cloud) = valid(spec);
@@ -78,11 +72,4 @@ pub fn block(text: &str, head: &str) -> String {
         .unwrap_or_else(|| panic!("no {head}\n{text}"));
     let (block, _) = text[start..].split_once("\n}\n").unwrap();
     Vec::from_iter(block.split_whitespace()).join(" ")
-}
-
-#[track_caller]
-pub fn assert_has(block: &str, parts: &[&str]) {
-    for part in parts {
-        assert!(block.contains(part), "no {part:?} in {block}");
-    }
 }

@@ -2,7 +2,8 @@ use std::collections::BTreeSet;
 
 use kbuild::cloud::{Cloud, GroupKind, Ipv6Range, node_ports, tags};
 
-use super::{AWS, edited, valid};
+use super::{AWS, valid};
+use crate::support::edited;
 
 fn subnets(cloud: &Cloud) -> Vec<String> {
     let all = cloud.subnets.values();

@@ -1,5 +1,5 @@
-use super::{AWS, check, edited};
-use crate::support::Project;
+use super::{AWS, check};
+use crate::support::{Project, edited};
 
 /// The spec has one mistake, which is shown at a line that holds `place`.
 #[track_caller]

@@ -1,5 +1,5 @@
-use super::{AWS, assert_has, block, check, edited, rendered};
-use crate::support::Project;
+use super::{AWS, block, check, rendered};
+use crate::support::{Project, assert_holds, edited};
 use crate::tofu::Tofu;
 
 /// Platform, `[cloud]`'s own lines, and what the first member's volume must say.
@@ -49,8 +49,8 @@ fn each_cloud_gets_a_volume_for_each_member_which_terraform_never_destroys() {
     for (platform, lines, expected) in CLOUDS {
         let text = rendered(&spec(platform, lines));
         let volume = block(&text, expected[0]);
-        assert_has(&volume, expected);
-        assert_has(&volume, &["prevent_destroy = true", "team", "core"]);
+        assert_holds(&volume, expected);
+        assert_holds(&volume, &["prevent_destroy = true", "team", "core"]);
         let (kind, _) = expected[0].split_once(' ').unwrap();
         assert_eq!(text.matches(&format!("resource {kind}")).count(), 3);
     }
@@ -76,7 +76,7 @@ fn each_cloud_refuses_a_volume_that_it_cannot_make() {
         let (_, lines, _) = CLOUDS.iter().find(|it| it.0 == platform).unwrap();
         let checked = check(&spec(platform, &format!("{lines}\netcd.main.{key}")));
         assert!(checked.value.is_none());
-        assert_has(&checked.diagnostics[0].cause, &[cause]);
+        assert_holds(&checked.diagnostics[0].cause, &[cause]);
     }
 }
 

@@ -8,8 +8,8 @@ use kbuild_agent::cloud::{VOLUMES_FILE, VolumeSettings};
 use kbuild_store::Digest;
 
 use super::{AWS, GCE, config_of, mocks};
-use crate::node_services::server::{Entered, Namespace, Process, eventually, shell};
-use crate::support::{AGENT, Project, Ran, run};
+use crate::node_services::server::{Entered, Namespace, Process, shell};
+use crate::support::{AGENT, Project, Ran, eventually, run};
 
 /// A machine at the first seat's address, with a disk that reads as zeros. The calling thread is on
 /// its network.

@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use serde_json::Value;
 use sha2::{Digest, Sha256};
 
-use super::{Cluster, changes, eventually, example, ready_nodes, up};
+use super::{Cluster, changes, eventually, example_with, ready_nodes, up};
 use crate::support::Project;
 use crate::trial::Trial;
 
@@ -44,11 +44,7 @@ fn a_damaged_snapshot_or_a_wrong_call_is_refused_before_any_host_is_asked() {
 
 /// The example's control plane, and `pools`.
 fn small(pools: &str) -> Trial {
-    let project = example();
-    let spec = project.read("kbuild.toml");
-    let head = &spec[..spec.find("[pools.workers]").unwrap()];
-    project.write("kbuild.toml", format!("{head}{pools}"));
-    up(project, &[])
+    up(example_with(pools), &[])
 }
 
 /// Each one's name, with a `?` for a learner, and its ID.

@@ -28,6 +28,15 @@ fn append(project: &Project, text: &str) {
     project.write("kbuild.toml", project.read("kbuild.toml") + text + "\n");
 }
 
+/// The example's control plane, and `pools` in the place of its workers.
+fn example_with(pools: &str) -> Project {
+    let project = example();
+    let spec = project.read("kbuild.toml");
+    let head = &spec[..spec.find("[pools.workers]").unwrap()];
+    project.write("kbuild.toml", format!("{head}{pools}"));
+    project
+}
+
 /// Runs a command until it succeeds.
 #[track_caller]
 fn eventually(what: &str, mut attempt: impl FnMut() -> Ran) -> Ran {
@@ -238,10 +247,8 @@ mod full {
     #[test]
     #[ignore = "needs tests/run --full"]
     fn pods_keep_their_tokens_when_a_running_cluster_gets_an_issuer() {
-        let project = example();
-        let spec = project.read("kbuild.toml");
-        let alone = &spec[..spec.find("[pools.workers]").unwrap()];
-        project.write("kbuild.toml", alone);
+        let project = example_with("");
+        let alone = &project.read("kbuild.toml");
         let trial = up(project, &[]);
         let token = || eventually("a token", || trial.kubectl("create token default")).text();
         let is_taken = |token: &str| {
@@ -286,12 +293,7 @@ mod full {
     #[test]
     #[ignore = "needs tests/run"]
     fn with_the_users_own_network_nothing_waits_for_ready() {
-        let project = example();
-        let spec = project.read("kbuild.toml");
-        project.write(
-            "kbuild.toml",
-            &spec[..spec.find("[pools.workers]").unwrap()],
-        );
+        let project = example_with("");
         append(
             &project,
             r#"

@@ -11,7 +11,9 @@ mod full {
     use serde_json::{Value, json};
     use time::OffsetDateTime;
 
-    use crate::cluster::{Cluster, append, eventually, example, pod_spec, ready_nodes, up};
+    use crate::cluster::{
+        Cluster, append, eventually, example, example_with, pod_spec, ready_nodes, up,
+    };
     use crate::trial::Trial;
 
     /// With two members, the restart of either would pause the API.
@@ -135,9 +137,7 @@ mod full {
     #[test]
     #[ignore = "needs tests/run --full"]
     fn every_secret_moves_to_a_new_key_and_an_older_snapshot_still_restores() {
-        let project = example();
-        let spec = project.read("kbuild.toml");
-        project.write("kbuild.toml", &spec[..spec.find("[pools.workers").unwrap()]);
+        let project = example_with("");
         let trial = &up(project, &[]);
         // More than a page.
         let secrets = Vec::from_iter((0..12).map(|number| {

@@ -18,7 +18,7 @@ use time::OffsetDateTime;
 use crate::node_services::server::Server;
 use crate::publish::moto;
 use crate::servers::Program;
-use crate::support::{KBUILD, Project, Ran, run};
+use crate::support::{KBUILD, Project, Ran, eventually, run};
 
 pub const REGION: &str = "eu-west-1";
 pub const OLD: &str = "ami-0000000a";
@@ -195,9 +195,7 @@ impl Cloud {
         let mut command = self.command(args);
         command.env("KBUILD_CLAIM_SECONDS", "2");
         let mut child = command.stderr(File::create(&log).unwrap()).spawn().unwrap();
-        crate::node_services::server::eventually(words, || {
-            fs::read_to_string(&log).unwrap().contains(words)
-        });
+        eventually(words, || fs::read_to_string(&log).unwrap().contains(words));
         child.kill().unwrap();
         child.wait().unwrap();
     }

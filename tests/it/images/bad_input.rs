@@ -4,8 +4,8 @@ use std::fs;
 use std::io::{BufRead, BufReader, Read};
 use std::process::Stdio;
 
-use super::{EXAMPLE, first_image, shell};
-use crate::support::{KBUILD, Project, run};
+use super::{EXAMPLE, first_image};
+use crate::support::{KBUILD, Project, run, shell};
 
 fn builds_the_example(project: &Project) -> String {
     let ran = project.kbuild(&["images", "--json", "--locked", "--ids-only"]);

@@ -1,8 +1,9 @@
 //! `kbuild images --check`
 
 mod full {
+    use super::super::first_image;
     use super::super::sandbox::plain;
-    use super::super::{first_image, shell};
+    use crate::support::shell;
 
     #[test]
     #[ignore = "needs tests/run"]

@@ -9,11 +9,11 @@ use kbuild_store::download::Sha256;
 use kbuild_store::{Graph, Silent, Store};
 use serde_json::{Value, json};
 
+use super::first_image;
 use super::sandbox::{Root, plain};
-use super::{first_image, shell};
 use crate::servers::http::{Listener, reply};
 use crate::servers::{Kind, Server};
-use crate::support::Project;
+use crate::support::{Project, shell};
 
 /// Writes the OCI layout `folder`, whose image `app` says `text` on three platforms. Gives its digest.
 pub fn write_layout(project: &Project, folder: &str, text: &str) -> Sha256 {

@@ -6,8 +6,8 @@ use std::path::Path;
 use kbuild::spec::Folder;
 use kbuild_images::install::pattern::matches;
 
-use super::{COMMON_PACKAGES, EXAMPLE, first_image, shell, split_disk};
-use crate::support::{Project, test_dir};
+use super::{COMMON_PACKAGES, EXAMPLE, first_image, split_disk};
+use crate::support::{Project, shell, test_dir};
 
 /// Patterns of paths, each paragraph with its reason as a comment.
 const DIFFERENCES: &str = include_str!("differences.txt");

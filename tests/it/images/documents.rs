@@ -5,12 +5,12 @@ use std::collections::{BTreeMap, BTreeSet};
 use kbuild_store::download::Sha256;
 use serde_json::Value;
 
+use super::EXAMPLE;
 use super::containers::write_layout;
 use super::sandbox::{Root, plain};
-use super::{EXAMPLE, shell};
 use crate::repository::Repository;
 use crate::servers::http::{Listener, reply};
-use crate::support::Project;
+use crate::support::{Project, shell};
 
 const NAMES: [&str; 3] = ["sbom/node", "sbom/node/cyclonedx", "provenance/node"];
 

@@ -6,8 +6,8 @@ use std::path::PathBuf;
 
 use serde_json::Value;
 
-use super::{EXAMPLE, first_image, shell, split_disk};
-use crate::support::Project;
+use super::{EXAMPLE, first_image, split_disk};
+use crate::support::{Project, shell};
 
 fn export(project: &Project, format: &str) -> (Value, PathBuf) {
     let image = first_image(project.kbuild(&["images", "--json", "--format", format]));

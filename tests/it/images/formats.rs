@@ -1,7 +1,7 @@
 //! Each format's own tool judges the disk.
 
-use super::{EXAMPLE, shell, split_disk};
-use crate::support::{Project, run};
+use super::{EXAMPLE, split_disk};
+use crate::support::{Project, run, shell};
 
 #[test]
 #[ignore = "needs tests/run"]

@@ -21,6 +21,7 @@ use std::sync::LazyLock;
 
 use serde_json::Value;
 
+pub use crate::support::shell;
 use crate::support::{Project, Ran, run};
 
 const SPEC: &str = include_str!("../../../examples/demo/kbuild.toml");
@@ -84,12 +85,6 @@ impl Example {
         }
         project
     }
-}
-
-pub fn shell(project: &Project, script: &str) -> Ran {
-    run(project
-        .command("bash")
-        .args(["-euo", "pipefail", "-c", script]))
 }
 
 /// What `scripts/release` made for the full suite.

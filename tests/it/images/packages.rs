@@ -6,9 +6,9 @@ use std::process::Command;
 use kbuild_images::debian::{Keyring, Release, Timestamp};
 use kbuild_store::download::Sha256;
 
-use super::{EXAMPLE, first_image, shell, split_disk};
+use super::{EXAMPLE, first_image, split_disk};
 use crate::repository::{Key, Repository};
-use crate::support::{Project, run};
+use crate::support::{Project, run, shell};
 
 /// The example, with the package `own` from `repository` too.
 fn with_own_package(repository: &Repository) -> Project {

@@ -2,8 +2,8 @@
 
 use std::os::unix::fs::symlink;
 
-use super::{arm64_agent, shell};
-use crate::support::{Project, run};
+use super::arm64_agent;
+use crate::support::{Project, run, shell};
 
 #[test]
 fn an_own_recipe_that_cannot_be_read_is_not_passed_over_for_the_built_in_one() {

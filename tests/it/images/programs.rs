@@ -2,8 +2,8 @@
 
 use kbuild::image::{PAUSE_ARCHIVE, PAUSE_IMAGE};
 
-use super::{EXAMPLE, shell, split_disk};
-use crate::support::Project;
+use super::{EXAMPLE, split_disk};
+use crate::support::{Project, shell};
 
 #[test]
 #[ignore = "needs tests/run"]

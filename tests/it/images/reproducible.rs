@@ -3,8 +3,8 @@
 use std::fs;
 use std::path::Path;
 
-use super::{EXAMPLE, first_image, shell};
-use crate::support::{KBUILD, Project, run};
+use super::{EXAMPLE, first_image};
+use crate::support::{KBUILD, Project, run, shell};
 
 fn assert_same_bytes(project: &Project, image: &serde_json::Value, other: &Path) {
     run(project

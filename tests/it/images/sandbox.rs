@@ -6,9 +6,9 @@ use std::os::unix::fs::PermissionsExt;
 
 use serde_json::Value;
 
-use super::{EXAMPLE, first_image, shell};
+use super::{EXAMPLE, first_image};
 use crate::repository::Repository;
-use crate::support::{KBUILD, Project, run};
+use crate::support::{KBUILD, Project, run, shell};
 
 /// A plain image with these keys too, and the example's store.
 pub fn plain(keys: &str) -> Project {

@@ -4,8 +4,8 @@ use std::fs;
 
 use rcgen::{CertificateParams, KeyPair};
 
-use super::{EXAMPLE, first_image, shell};
-use crate::support::{KBUILD, Project, run};
+use super::{EXAMPLE, first_image};
+use crate::support::{KBUILD, Project, run, shell};
 
 pub const KEY_VARIABLE: &str = "KBUILD_SECURE_BOOT_KEY_FILE";
 const SETTING: &str = "[images.node]\nsecure_boot.certificate = 'db.crt'";
@@ -134,6 +134,7 @@ mod full {
 
     use super::super::sandbox::plain;
     use super::*;
+    use crate::support::assert_holds;
 
     const STARTED: &str = "Multi-User System";
     const FIRMWARE_REFUSED: &str = "Access Denied";
@@ -163,13 +164,6 @@ mod full {
         run(project.command("kill").arg(machine.id().to_string()));
         machine.wait().unwrap();
         console
-    }
-
-    #[track_caller]
-    fn assert_shows(console: &str, parts: &[&str]) {
-        for part in parts {
-            assert!(console.contains(part), "no {part:?} in:\n{console}");
-        }
     }
 
     #[test]
@@ -209,14 +203,14 @@ mod full {
         };
 
         copy_of("--sign");
-        assert_shows(&boot(&project), &["Secure boot enabled", STARTED]);
+        assert_holds(&boot(&project), &["Secure boot enabled", STARTED]);
 
         // EROFS does not use its first byte, so only dm-verity can object.
         let disk = copy_of("--sign");
         let root =
             number("sfdisk --json disk.raw | jq '.partitiontable.partitions[1].start * 512'");
         change(&disk, root);
-        assert_shows(
+        assert_holds(
             &boot(&project),
             &["data block 0 is corrupted", KERNEL_STOPPED],
         );
@@ -228,11 +222,11 @@ mod full {
         );
         change(&disk, hash + "roothash=".len() as u64);
         let console = boot(&project);
-        assert_shows(&console, &["Error loading", FIRMWARE_REFUSED]);
+        assert_holds(&console, &["Error loading", FIRMWARE_REFUSED]);
         assert!(!console.contains("Linux version"));
 
         copy_of("");
-        assert_shows(
+        assert_holds(
             &boot(&project),
             &["failed to load Boot0001", FIRMWARE_REFUSED],
         );

@@ -2,8 +2,8 @@
 
 use std::fs::File;
 
-use super::{VSPHERE, edited, with_spec};
-use crate::support::{KBUILD, Project, run};
+use super::{VSPHERE, with_spec};
+use crate::support::{KBUILD, Project, edited, run};
 
 const SPEC: &str = r#"[cluster]
 name = "shop"

@@ -4,9 +4,8 @@ use kbuild::import::Severity;
 use kbuild::render::yaml;
 use serde_json::{Value, json};
 
-use super::{
-    VSPHERE, assert_holds, documents, edited, imported, notes, objects, spec_of, with_spec,
-};
+use super::{VSPHERE, documents, imported, notes, objects, spec_of, with_spec};
+use crate::support::{assert_holds, edited};
 
 /// [`VSPHERE`]'s Cluster on another provider, with one machine config for both pools.
 fn on(provider: &str, datacenter: &str, machine: &str) -> String {

@@ -3,7 +3,8 @@
 use kbuild::import::{SIZE_LIMIT, Severity};
 use serde_json::json;
 
-use super::{VSPHERE, assert_holds, documents, edited, imported, notes, spec_of, with_spec};
+use super::{VSPHERE, documents, imported, notes, spec_of, with_spec};
+use crate::support::{assert_holds, edited};
 
 fn edit(old: &str, new: &str) -> String {
     edited(VSPHERE, old, new)

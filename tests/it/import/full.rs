@@ -2,9 +2,9 @@
 
 use serde_json::{Value, json};
 
-use super::{VSPHERE, assert_holds, documents, edited, imported, objects};
+use super::{VSPHERE, documents, imported, objects};
 use crate::api_server::{ApiServer, GUEST_TOKEN};
-use crate::support::Project;
+use crate::support::{Project, assert_holds, edited};
 
 fn namespace(name: &str) -> Value {
     json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name}})

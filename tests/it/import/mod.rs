@@ -11,6 +11,8 @@ use kbuild::import::{self, Note, Outcome, Severity, Source};
 use kbuild::render::objects::Inputs;
 use serde_json::Value;
 
+use crate::support::edited;
+
 /// An EKS Anywhere config of which everything can be carried over.
 const VSPHERE: &str = include_str!("vsphere.yaml");
 
@@ -32,12 +34,6 @@ pub fn notes(outcome: &Outcome, severity: Severity) -> String {
     chosen.map(Note::to_string).collect::<Vec<_>>().join("\n")
 }
 
-#[track_caller]
-pub fn edited(text: &str, old: &str, new: &str) -> String {
-    assert!(text.contains(old), "no {old:?}");
-    text.replacen(old, new, 1)
-}
-
 /// [`VSPHERE`], with more lines in the Cluster's spec.
 fn with_spec(lines: &str) -> String {
     let lines: String = lines.lines().map(|line| format!("  {line}\n")).collect();
@@ -46,13 +42,6 @@ fn with_spec(lines: &str) -> String {
         "  datacenterRef:",
         &format!("{lines}  datacenterRef:"),
     )
-}
-
-#[track_caller]
-pub fn assert_holds(text: &str, parts: &[&str]) {
-    for part in parts {
-        assert!(text.contains(part), "no {part:?} in:\n{text}");
-    }
 }
 
 #[track_caller]

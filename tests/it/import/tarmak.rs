@@ -3,8 +3,8 @@
 use kbuild::import::{self, Outcome, Severity, Source};
 use serde_json::{Value, json};
 
-use super::{assert_holds, edited, imported, notes, spec_of};
-use crate::support::Project;
+use super::{imported, notes, spec_of};
+use crate::support::{Project, assert_holds, edited};
 
 /// A single cluster in `dev`, and a hub with two in `prod`.
 const CONFIG: &str = include_str!("tarmak.yaml");

@@ -8,10 +8,10 @@ use serde_json::json;
 
 use super::publishing::{IN_FOLDER, open_up};
 use super::{CONFIGURATION, INTERNAL, flags, project, show};
-use crate::node_services::server::{Process, Server, eventually};
+use crate::node_services::server::{Process, Server};
 use crate::reapply::sshd::{self, PORT, Sshd};
 use crate::servers::{self, Access, Kind};
-use crate::support::{KBUILD, Project, Ran, run};
+use crate::support::{KBUILD, Project, Ran, eventually, run};
 
 const MINIO: &str = "127.0.0.1:9000";
 

@@ -10,7 +10,7 @@ use std::io::Read;
 use serde_json::json;
 
 use crate::api_server::corpus;
-use crate::support::{Project, run};
+use crate::support::{Project, commit};
 
 const INTERNAL: &str = "https://kubernetes.default.svc.cluster.local";
 const KEYS: &str = "openid/v1/jwks";
@@ -41,12 +41,6 @@ fn flags(project: &Project) -> Vec<String> {
     all.filter(|flag| flag.starts_with("--service-account") || flag.starts_with("--api-aud"))
         .map(String::from)
         .collect()
-}
-
-fn commit(project: &Project) {
-    let script = "git init -q && git add -A && \
-                  git -c user.name=a -c user.email=a@example.org commit -qm a";
-    run(project.command("sh").args(["-c", script])).ok();
 }
 
 /// Makes `cert/sa` these generations, of which the last is current.
@@ -162,7 +156,7 @@ fn a_change_that_would_void_tokens_is_refused() {
     let project = project("");
     project.edit("image = 'node'", "image = 'node'\nhosts.a = '192.0.2.1'");
     let step = |old: &str, new: &str| {
-        commit(&project);
+        commit(&project, ".");
         project.edit(old, new);
         let plan = project.kbuild(&["plan", "--against", "HEAD", "--json"]);
         plan.ok().json()

@@ -1,6 +1,7 @@
 //! The clouds other than AWS.
 
-use super::{assert_holds, assert_within, imported, rendered, spec_and_losses};
+use super::{assert_within, imported, rendered, spec_and_losses};
+use crate::support::assert_holds;
 
 #[test]
 fn each_cloud_gets_its_places_and_its_volume() {

@@ -1,6 +1,7 @@
 //! Each field that has a key reaches it.
 
-use super::{AWS, assert_carries, assert_holds, assert_within, edited, spec_and_losses, with};
+use super::{AWS, assert_carries, assert_within, spec_and_losses, with};
+use crate::support::{assert_holds, edited};
 
 #[test]
 fn a_groups_machines() {

@@ -10,8 +10,8 @@ use kbuild::import::{self, Severity, Source};
 use kbuild::render::terraform::{self, Inputs};
 use serde_json::Value;
 
-use crate::import::{assert_holds, edited, imported, notes};
-use crate::support::Project;
+use crate::import::{imported, notes};
+use crate::support::{Project, assert_holds, edited};
 
 /// A cluster of which everything can be carried over. It ends in the spec of the group `web`.
 const AWS: &str = include_str!("aws.yaml");

@@ -5,8 +5,8 @@ use std::path::Path;
 use kbuild::image::PAUSE_IMAGE;
 
 use super::{SPEC, with_root};
-use crate::images::{EXAMPLE, shell};
-use crate::support::{KBUILD, file_url, run};
+use crate::images::EXAMPLE;
+use crate::support::{KBUILD, file_url, run, shell};
 
 /// Small stand-ins, laid out like the release sites.
 const SITES: &str = r"

@@ -5,9 +5,10 @@ use std::fs;
 
 use serde_json::{Value, json};
 
-use super::{assert_has, config, differences, imported, refusal};
+use super::{config, differences, imported, refusal};
 use crate::api_server::corpus;
 use crate::generated::SSH_KEY;
+use crate::support::assert_holds;
 
 /// By name, without the extension.
 fn files(folder: &str) -> Option<BTreeMap<String, String>> {
@@ -54,11 +55,11 @@ fn machine_deployments_name_their_unfilled_marks() {
                 "<< VNET_NAME >>",
                 "<< SUBNET_NAME >>",
             ];
-            assert_has(&refusal(&[&text]), &marks);
+            assert_holds(&refusal(&[&text]), &marks);
             continue;
         }
         let imported = imported(&[&text]);
-        assert_has(
+        assert_holds(
             &imported.notes,
             &["sshPublicKeys[0]: left out", "<< YOUR_PUBLIC_KEY >>"],
         );
@@ -100,7 +101,7 @@ fn every_manifest_imports_and_its_pools_are_as_kubeone_makes_them() {
     for (name, text) in files {
         let (manifest, imported): (Value, _) =
             (serde_saphyr::from_str(&text).unwrap(), imported(&[&text]));
-        assert_has(&imported.notes, &["is old"]);
+        assert_holds(&imported.notes, &["is old"]);
         let workers = manifest["dynamicWorkers"]
             .as_array()
             .cloned()

@@ -1,8 +1,9 @@
 use kbuild::provider::machine_controller::{ROUTE, is_credential};
 use serde_json::{Value, json};
 
-use super::{assert_has, config, differences, every_platform, imported, refusal};
+use super::{config, differences, every_platform, imported, refusal};
 use crate::generated::SSH_KEY;
+use crate::support::assert_holds;
 
 const CONFIG: &str = "/spec/template/spec/providerSpec/value";
 
@@ -64,7 +65,7 @@ fn a_live_object_loses_nothing_and_keeps_its_template() {
     });
     let imported = imported(&[&json!({ "kind": "List", "items": [live, set] }).to_string()]);
     assert_eq!(imported.notes, "");
-    assert_has(
+    assert_holds(
         &imported.spec,
         &[
             "name = \"shop\"",
@@ -107,8 +108,8 @@ fn no_credential_is_copied_or_shown() {
             given["operatingSystemSpec"] = json!({ "rhelActivationKey": "hunter2" });
 
             let imported = imported(&[&object.to_string()]);
-            assert_has(&imported.notes, &paths);
-            assert_has(
+            assert_holds(&imported.notes, &paths);
+            assert_holds(
                 &imported.notes,
                 &["overwriteCloudConfig", "rhelActivationKey"],
             );
@@ -151,7 +152,7 @@ fn faults_and_losses_are_named() {
             "versions.kubelet",
         ),
     ] {
-        assert_has(&refusal(&[&text]), &[words]);
+        assert_holds(&refusal(&[&text]), &[words]);
     }
     let profile = "k8c.io/operating-system-profile";
     for (text, words) in [
@@ -176,16 +177,16 @@ fn faults_and_losses_are_named() {
             "runs a kbuild image",
         ),
     ] {
-        assert_has(
+        assert_holds(
             &imported(&[&text.replace("\"subnetId\":\"subnet-1\",", "")]).notes,
             &[words],
         );
     }
     let taints = ["b", "a"].map(|key| json!({ "key": key, "effect": "NoSchedule" }));
     let unsorted = with("/spec/template/spec", "taints", json!(taints));
-    assert_has(&imported(&[&unsorted]).notes, &["order of their keys"]);
+    assert_holds(&imported(&[&unsorted]).notes, &["order of their keys"]);
     let elsewhere = with("/metadata", "namespace", json!("other"));
-    assert_has(
+    assert_holds(
         &imported(&[&live().to_string(), &elsewhere]).notes,
         &["a spec of its own"],
     );

@@ -1,7 +1,8 @@
 use serde_json::{Value, json};
 
-use super::{assert_has, cluster, config, differences, imported, refusal};
+use super::{cluster, config, differences, imported, refusal};
 use crate::generated::SSH_KEY;
+use crate::support::assert_holds;
 
 /// KubeOne's own rule, for a manifest with the usual logging and no static network.
 pub fn as_kubeone_makes_it(manifest: &Value, worker: &Value) -> Value {
@@ -204,7 +205,7 @@ dynamicWorkers:
     ];
     assert_eq!(Vec::from_iter(hosts), expected);
     assert!(cluster.pools.values().all(|pool| pool.image.is_none()));
-    assert_has(
+    assert_holds(
         &imported.spec,
         &[
             "name = \"shop\"",
@@ -217,7 +218,7 @@ dynamicWorkers:
             "cpu=200m,memory=1Gi",
         ],
     );
-    assert_has(
+    assert_holds(
         &refusal(&[&terraform()]),
         &["give KubeOne's manifest as well"],
     );
@@ -257,7 +258,7 @@ helmReleases: [{{chart: a, auth: {{password: hunter2}}}}]
 "
     );
     let imported = imported(&[&manifest]);
-    assert_has(
+    assert_holds(
         &imported.spec,
         &[
             "https://203.0.113.1:6443",
@@ -279,7 +280,7 @@ helmReleases: [{{chart: a, auth: {{password: hunter2}}}}]
             "oidc-required-claim = \"a=b\"",
         ],
     );
-    assert_has(
+    assert_holds(
         &imported.notes,
         &[
             "cloudProvider.cloudConfig",
@@ -311,7 +312,7 @@ fn a_running_machine_deployment_wins_over_the_manifests_pool() {
     let imported = imported(&[&manifest, &running.to_string()]);
     assert_eq!(imported.objects.len(), 1);
     assert_eq!(differences(&running, &imported.objects[0]), [""; 0]);
-    assert_has(&imported.notes, &["is taken instead"]);
+    assert_holds(&imported.notes, &["is taken instead"]);
 }
 
 #[test]
@@ -320,7 +321,7 @@ fn what_kubeone_refuses_is_refused() {
         format!("{HEAD}cloudProvider: {{hetzner: {{}}}}\ndynamicWorkers: [{{{fields}}}]")
     };
     let whole = "name: a, replicas: 1, providerSpec: {cloudProviderSpec: {serverType: cx22}}";
-    assert_has(
+    assert_holds(
         &imported(&[&pool(whole)]).notes,
         &["KubeOneCluster name: nothing names the cluster"],
     );
@@ -352,7 +353,7 @@ fn what_kubeone_refuses_is_refused() {
             "<< VERSION >>",
         ),
     ] {
-        assert_has(&refusal(&[&text]), &[words]);
+        assert_holds(&refusal(&[&text]), &[words]);
     }
 }
 
@@ -360,19 +361,19 @@ fn what_kubeone_refuses_is_refused() {
 fn static_workers_need_to_know_their_control_plane() {
     let workers =
         format!("{HEAD}name: shop\nstaticWorkers: {{hosts: [{{privateAddress: 192.0.2.2}}]}}\n");
-    assert_has(&refusal(&[&workers]), &["no control-plane host"]);
+    assert_holds(&refusal(&[&workers]), &["no control-plane host"]);
     let imported = imported(&[&(workers + "apiEndpoint: {host: '2001:db8::1'}")]);
-    assert_has(&imported.spec, &["https://[2001:db8::1]:6443", "192.0.2.2"]);
-    assert_has(&imported.notes, &["no control-plane host"]);
+    assert_holds(&imported.spec, &["https://[2001:db8::1]:6443", "192.0.2.2"]);
+    assert_holds(&imported.notes, &["no control-plane host"]);
 }
 
 #[test]
 fn a_host_with_no_ip_address_is_left_out() {
     let hosts = "[{publicAddress: cp.example.com, hostname: one}, {publicAddress: 192.0.2.2}]";
     let some = imported(&[&format!("{HEAD}controlPlane: {{hosts: {hosts}}}")]);
-    assert_has(&some.spec, &["https://cp.example.com:6443", "192.0.2.2"]);
+    assert_holds(&some.spec, &["https://cp.example.com:6443", "192.0.2.2"]);
     let loss = "file-0:4: KubeOneCluster controlPlane.hosts[0].publicAddress: the host is left out";
-    assert_has(&some.notes, &[loss]);
+    assert_holds(&some.notes, &[loss]);
     let hosts = hosts.replace("192.0.2.2", "two.example.com");
     imported(&[&format!("{HEAD}controlPlane: {{hosts: {hosts}}}")]);
 }
@@ -386,5 +387,5 @@ fn notes_name_the_clouds_own_fields_and_the_missing_output() {
         "cloudProvider.hetzner.networkID: not",
         "no control-plane host",
     ];
-    assert_has(&notes, &parts);
+    assert_holds(&notes, &parts);
 }

@@ -143,13 +143,6 @@ fn refusal(files: &[&str]) -> String {
     notes
 }
 
-#[track_caller]
-fn assert_has(text: &str, parts: &[&str]) {
-    for part in parts {
-        assert!(text.contains(part), "no {part:?} in\n{text}");
-    }
-}
-
 /// Each value by its path, but for those that Go reads as no value.
 fn leaves(value: &Value) -> std::collections::BTreeMap<String, Value> {
     let inside: Vec<(String, &Value)> = match value {

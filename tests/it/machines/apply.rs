@@ -6,10 +6,9 @@ use kbuild::machines::{server, stand_in, survey, writer};
 use kbuild_agent::kubernetes::Call;
 use serde_json::{Value, json};
 
-use super::site::{CAPI_SPEC, MC_SPEC, Site, actions, assert_holds};
+use super::site::{CAPI_SPEC, MC_SPEC, Site, actions};
 use crate::api_server::ApiServer;
-use crate::node_services::server::eventually;
-use crate::support::run;
+use crate::support::{assert_holds, eventually, run};
 
 const GROUP: &str = "MachineDeployment";
 const CONTROL_PLANE: &str = "KubeadmControlPlane";

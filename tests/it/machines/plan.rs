@@ -1,8 +1,8 @@
 use serde_json::Value;
 
-use super::site::{CAPI_SPEC, MC_SPEC, Site, assert_holds};
+use super::site::{CAPI_SPEC, MC_SPEC, Site};
 use crate::api_server::ApiServer;
-use crate::support::{Project, run};
+use crate::support::{Project, assert_holds, commit};
 
 /// "NAME POOL ACTION".
 fn rows(plan: &Value) -> Vec<String> {
@@ -41,9 +41,7 @@ pub fn it_shows_what_is_replaced(api: &ApiServer) {
 
 fn committed(spec: &str) -> Project {
     let project = Project::new(&spec.replace("NAMESPACE", "default"));
-    let script =
-        "git init -q && git add -A && git -c user.name=a -c user.email=a@example.org commit -qm a";
-    run(project.command("sh").args(["-c", script])).ok();
+    commit(&project, ".");
     project
 }
 

@@ -2,9 +2,9 @@
 
 use serde_json::json;
 
-use super::site::{CAPI_SPEC, MC_SPEC, Site, assert_holds};
+use super::site::{CAPI_SPEC, MC_SPEC, Site};
 use crate::api_server::{ApiServer, GUEST_TOKEN};
-use crate::node_services::server::eventually;
+use crate::support::{assert_holds, eventually};
 
 fn edit_crd(api: &ApiServer, name: &str, path: &str, value: serde_json::Value) {
     let crd = format!("/apis/apiextensions.k8s.io/v1/customresourcedefinitions/{name}");

@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use crate::api_server::{ApiServer, GUEST_TOKEN};
-use crate::support::{Project, Ran};
+use crate::support::{Project, Ran, eventually};
 
 pub const MC: &str = "cluster.k8s.io/v1alpha1";
 pub const CAPI: &str = "cluster.x-k8s.io/v1beta2";
@@ -57,12 +57,6 @@ role = "worker"
 count = 1
 docker.image = "example.com/batch:1"
 "#;
-
-#[track_caller]
-pub fn assert_holds(text: &str, parts: &[&str]) {
-    let missing = Vec::from_iter(parts.iter().filter(|part| !text.contains(**part)));
-    assert!(missing.is_empty(), "no {missing:?} in:\n{text}");
-}
 
 /// "ACTION KIND POOL" for each object that is not up to date.
 pub fn actions(result: &Value) -> Vec<String> {
@@ -307,7 +301,7 @@ impl<'a> Site<'a> {
             "auth can-i {} secrets --as=guest -n {}",
             verbs[0], self.namespace
         );
-        crate::node_services::server::eventually("the guest's rights", || {
+        eventually("the guest's rights", || {
             crate::support::run(&mut self.api.server.kubectl(&ask)).code == Some(0)
         });
     }

@@ -2,9 +2,9 @@
 
 use serde_json::{Value, json};
 
-use super::site::{CAPI_SPEC, MC_SPEC, Site, assert_holds};
+use super::site::{CAPI_SPEC, MC_SPEC, Site};
 use crate::api_server::ApiServer;
-use crate::support::run;
+use crate::support::{assert_holds, run};
 
 const GROUP: &str = "MachineDeployment";
 const CONTROL_PLANE: &str = "KubeadmControlPlane";

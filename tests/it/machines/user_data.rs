@@ -1,8 +1,9 @@
 use serde_json::json;
 
-use super::site::{Site, assert_holds};
+use super::site::Site;
 use crate::api_server::ApiServer;
 use crate::images::EXAMPLE;
+use crate::support::assert_holds;
 
 const MORE: &str = r#"
 [machines]

@@ -2,10 +2,10 @@ use std::process::Command;
 
 use serde_json::json;
 
-use super::site::{CAPI_SPEC, MC_SPEC, Site, assert_holds};
+use super::site::{CAPI_SPEC, MC_SPEC, Site};
 use crate::api_server::ApiServer;
-use crate::node_services::server::{Process, eventually};
-use crate::support::KBUILD;
+use crate::node_services::server::Process;
+use crate::support::{KBUILD, assert_holds, eventually};
 
 const GROUP: &str = "MachineDeployment";
 

@@ -9,9 +9,9 @@ use kbuild_store::{Pieces, Store};
 use serde_json::json;
 
 use super::install::machine::{MAC, MIB, Machine, read};
+use crate::images::EXAMPLE;
 use crate::images::secure_boot::{KEY_VARIABLE, with_key};
-use crate::images::{EXAMPLE, shell};
-use crate::support::{AGENT, KBUILD, Project};
+use crate::support::{AGENT, KBUILD, Project, shell};
 use crate::trial::{Trial, eventually};
 
 const WORKERS: &str = r#"hosts = { w-1 = "192.0.2.21", w-2 = "192.0.2.22" }"#;

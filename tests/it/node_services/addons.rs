@@ -3,7 +3,8 @@ use std::fs;
 use kbuild_agent::kubernetes::CONTROL_HEALTH;
 use serde_json::json;
 
-use super::server::{HEALTHY, Process, Server, eventually, health};
+use super::server::{HEALTHY, Process, Server, health};
+use crate::support::eventually;
 
 const WIDGETS: &str = "
 apiVersion: example.com/v1

@@ -4,8 +4,8 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use kbuild_agent::kubernetes::certificate_expiry;
 use serde_json::{Value, json};
 
-use super::server::{Host, Process, Server, eventually, shell};
-use crate::support::run;
+use super::server::{Host, Process, Server, shell};
+use crate::support::{eventually, run};
 
 const CSRS: &str = "/apis/certificates.k8s.io/v1/certificatesigningrequests";
 const NAMES: [&str; 2] = ["kubelet-client", "kubelet-server"];

@@ -9,8 +9,8 @@ use kbuild::secrets::Secrets;
 use kbuild_agent::kubernetes::CONTROL_HEALTH;
 use serde_json::{Value, json};
 
-use super::server::{HEALTHY, Host, Process, Server, eventually, health, shell};
-use crate::support::{Ran, run};
+use super::server::{HEALTHY, Host, Process, Server, health, shell};
+use crate::support::{Ran, eventually, run};
 
 const SPEC: &str = r#"
 cluster = { name = "demo", kubernetes = "1.34", endpoint = "https://192.0.2.254:6443" }

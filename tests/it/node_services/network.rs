@@ -3,8 +3,8 @@
 use kbuild_agent::kubernetes::NETWORK_HEALTH;
 use serde_json::{Value, json};
 
-use super::server::{HEALTHY, Host, Namespace, Process, Server, eventually, health, shell};
-use crate::support::run;
+use super::server::{HEALTHY, Host, Namespace, Process, Server, health, shell};
+use crate::support::{eventually, run};
 
 struct Node {
     number: u8,

@@ -4,7 +4,6 @@ use std::fs::{self, File};
 use std::os::fd::AsFd;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
-use std::time::{Duration, Instant};
 
 use kbuild_agent::kubernetes::{
     Answer, CONTROL_HEALTH, Call, ControlPlaneSettings, NETWORK_HEALTH, NetworkSettings,
@@ -13,23 +12,12 @@ use kbuild_agent::kubernetes::{
 use rustix::thread::move_into_link_name_space;
 use serde_json::Value;
 
+pub use crate::support::eventually;
 use crate::support::{AGENT, Ran, run};
 
 const API: &str = "https://127.0.0.1:6443";
 /// On loopback too; other namespaces can be routed to it.
 const SHARED_ADDRESS: &str = "192.0.2.254";
-
-#[track_caller]
-pub fn eventually(what: &str, mut holds: impl FnMut() -> bool) {
-    let started = Instant::now();
-    while !holds() {
-        assert!(
-            started.elapsed().as_secs() < 180,
-            "gave up waiting for {what}"
-        );
-        std::thread::sleep(Duration::from_millis(200));
-    }
-}
 
 pub fn shell(script: &str) -> Ran {
     run(Command::new("sh").args(["-ec", script]))

@@ -13,8 +13,8 @@ use std::path::Path;
 
 use serde_json::{Value, json};
 
-use crate::images::{EXAMPLE, shell};
-use crate::support::{KBUILD, Project, Ran, run};
+use crate::images::EXAMPLE;
+use crate::support::{KBUILD, Project, Ran, run, shell};
 use mock::{BLOCK, Mock};
 
 const REGION: &str = "eu-west-1";

@@ -5,9 +5,9 @@ mod full {
 
     use super::super::mock::{self, Mock};
     use super::super::{REGION, assert_is, at, example, on_aws};
+    use crate::images::EXAMPLE;
     use crate::images::secure_boot::{KEY_VARIABLE, make_key, with_key};
-    use crate::images::{EXAMPLE, shell};
-    use crate::support::{KBUILD, run};
+    use crate::support::{KBUILD, run, shell};
 
     #[test]
     #[ignore = "needs tests/run"]

@@ -10,9 +10,9 @@ use kbuild_agent::pull::{Layout, Pointer};
 use kbuild_cache::bucket::Bucket;
 use serde_json::Value;
 
-use crate::node_services::server::{Process, eventually};
+use crate::node_services::server::Process;
 use crate::servers::Access;
-use crate::support::{AGENT, KBUILD, Project, Ran, run};
+use crate::support::{AGENT, KBUILD, Project, Ran, eventually, run};
 
 pub struct Pool {
     pub project: Project,

@@ -12,10 +12,10 @@ use std::time::{Duration, SystemTime};
 
 use serde_json::json;
 
-use crate::node_services::server::{Process, eventually};
+use crate::node_services::server::Process;
 use crate::servers::http::Listener;
 use crate::servers::{Access, Kind, Server};
-use crate::support::run;
+use crate::support::{eventually, run};
 use fixture::{Pool, widths};
 
 const BAD: &str = "'two', owner = 'no-such-user:root'";

@@ -7,9 +7,8 @@ use std::os::unix::fs::symlink;
 
 use serde_json::{Value, json};
 
-use crate::images::shell;
-use crate::plan::{assert_holds, commit, lab};
-use crate::support::{AGENT, Project, Ran, run};
+use crate::plan::lab;
+use crate::support::{AGENT, Project, Ran, assert_holds, commit, run, shell};
 
 const SPEC: &str = r#"[cluster]
 name = "demo"

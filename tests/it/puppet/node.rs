@@ -2,9 +2,7 @@
 
 mod full {
     use crate::api_server::corpus;
-    use crate::images::shell;
-    use crate::plan::assert_holds;
-    use crate::support::{Project, Ran};
+    use crate::support::{Project, Ran, assert_holds, shell};
     use crate::trial::Trial;
 
     const SPEC: &str = r#"[cluster]

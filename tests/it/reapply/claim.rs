@@ -9,8 +9,7 @@ use rustix::process::Signal;
 use super::kbuild;
 use super::rollout::{motds, running};
 use crate::background::Background;
-use crate::node_services::server::eventually;
-use crate::support::{AGENT, KBUILD, Project, run};
+use crate::support::{AGENT, KBUILD, Project, eventually, run};
 
 /// A `reapply` whose first request of one kind is held up on its way to the host.
 struct HeldUp {

@@ -9,7 +9,7 @@ use std::process::{Child, Command, Stdio};
 use std::sync::atomic::{AtomicU32, Ordering};
 use std::time::Duration;
 
-use crate::support::{Ran, run, test_dir};
+use crate::support::{Ran, eventually, run, test_dir};
 
 pub const PORT: u16 = 2222;
 /// May use sudo without a password.
@@ -157,10 +157,7 @@ impl Sshd {
         self.sh("rm /etc/ssh/host_key*
             ssh-keygen -q -t ed25519 -N '' -f /etc/ssh/host_key
             kill -HUP $(cat /run/sshd.pid)");
-        assert!((0..1500).any(|_| {
-            std::thread::sleep(Duration::from_millis(20));
-            started() > before
-        }));
+        eventually("sshd's restart", || started() > before);
     }
 }
 

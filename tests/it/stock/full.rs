@@ -2,38 +2,23 @@
 
 use std::fs;
 use std::path::{Path, PathBuf};
-use std::process::{Child, Command, Stdio};
+use std::process::Stdio;
 
 use kbuild::trial::cgroup;
 use serde_json::json;
 
-use crate::images::{EXAMPLE, shell};
-use crate::support::{Project, run, test_dir};
+use crate::images::EXAMPLE;
+use crate::support::{Project, Running, run, shell, test_dir};
 use crate::trial::{Trial, eventually};
 
 const SPEC: &str = include_str!("../../../examples/autoscaled/kbuild.toml");
 const STOCK: &str = "bootstrap.mirrors = ['http://192.0.2.1:8080/none', 'http://192.0.2.1:8080']\n\
                      user_data = { cloud_init = ['own.yaml'], ignition = ['own.ign'] }\ncount";
 
-struct Process(Child);
-
-impl Process {
-    fn start(command: &mut Command) -> Self {
-        Self(command.stdout(Stdio::null()).spawn().unwrap())
-    }
-}
-
-impl Drop for Process {
-    fn drop(&mut self) {
-        let _ = self.0.kill();
-        let _ = self.0.wait();
-    }
-}
-
 struct Machine {
     name: &'static str,
     dir: PathBuf,
-    power: Option<Process>,
+    power: Option<Running>,
 }
 
 impl Machine {
@@ -78,7 +63,9 @@ impl Machine {
         command.args(["bash", "plug.sh"]);
         command.args(cgroup::create(&self.dir).unwrap());
         command.envs([("HOST", self.name), ("ROOT_HASH", "0"), ("VOLUMES", "none")]);
-        self.power = Some(Process::start(command.env("IMAGE", &self.dir)));
+        self.power = Some(Running::start(
+            command.env("IMAGE", &self.dir).stdout(Stdio::null()),
+        ));
     }
 
     fn wait_for(&mut self, trial: &Trial, kubectl_wait: &str) {
@@ -154,10 +141,10 @@ fn prepare(project: &Project) {
     shell(project, &link).ok();
 }
 
-fn serve(trial: &Trial) -> Process {
+fn serve(trial: &Trial) -> Running {
     let serve = "python3 -m http.server --bind 192.0.2.1 --directory ../www 8080";
     let mut serve = trial.command(&Vec::from_iter(serve.split(' ')));
-    Process::start(serve.stderr(Stdio::null()))
+    Running::start(serve.stderr(Stdio::null()).stdout(Stdio::null()))
 }
 
 #[test]

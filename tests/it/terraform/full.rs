@@ -5,10 +5,10 @@ use std::collections::BTreeMap;
 use kbuild_cache::bucket::credentials::element;
 
 use super::{EXAMPLE, PUBLIC, SHARED};
-use crate::cloud::{edited, rendered};
+use crate::cloud::rendered;
 use crate::publish::moto;
 use crate::servers::Program;
-use crate::support::{KBUILD, Project, run};
+use crate::support::{KBUILD, Project, edited, run};
 use crate::tofu::{Tofu, aimed_at};
 
 const REGION: &str = "eu-west-1";

@@ -1,6 +1,7 @@
 use super::{PUBLIC, SHARED};
 use crate::cloud::refused::assert_refused;
-use crate::cloud::{AWS, check, edited};
+use crate::cloud::{AWS, check};
+use crate::support::edited;
 
 fn with_pool_keys(image: &str, keys: &str) -> String {
     edited(

@@ -1,8 +1,8 @@
 use std::collections::BTreeSet;
 
 use super::{PUBLIC, SHARED};
-use crate::cloud::{AWS, assert_has, block, edited, rendered};
-use crate::support::{Project, run};
+use crate::cloud::{AWS, block, rendered};
+use crate::support::{Project, assert_holds, edited, run};
 use crate::tofu::Tofu;
 
 #[track_caller]
@@ -27,16 +27,16 @@ fn a_seats_template_names_its_interface_and_nothing_that_aws_refuses_beside_one(
     let name = "control-masters-open-internal";
     let template = resource(&text, "launch_template", name);
     #[rustfmt::skip]
-    assert_has(&template, &[
+    assert_holds(&template, &[
         "network_interfaces { device_index = 0 delete_on_termination = false \
          network_interface_id = aws_network_interface.control-seat-open-internal.id }",
         "http_tokens = \"required\" http_put_response_hop_limit = 1",
     ]);
     let group = resource(&text, "autoscaling_group", name);
-    assert_has(&group, &["availability_zones = [\"eu-west-1a\"]"]);
+    assert_holds(&group, &["availability_zones = [\"eu-west-1a\"]"]);
     assert!(!group.contains("vpc_zone_identifier") && !text.contains("desired_capacity"));
     let address = resource(&text, "eip", "control-seat-open-internal");
-    assert_has(&address, &["network_interface = aws_network_interface."]);
+    assert_holds(&address, &["network_interface = aws_network_interface."]);
 }
 
 #[test]
@@ -62,7 +62,7 @@ fn each_role_is_reached_only_by_those_that_need_it() {
     let rules = ingress(&text, "masters-open-internal");
     assert!(rules.contains("icmp_nodes-open-internal") && !rules.contains("4_nodes-open-internal"));
     let text = rendered(&format!("{AWS}api_access = ['pl-1']"));
-    assert_has(
+    assert_holds(
         &block(&text, "\"masters-demo-internal_tcp-443to443_pl-1\""),
         &["prefix_list_id = \"pl-1\""],
     );
@@ -73,13 +73,13 @@ fn a_role_has_its_own_pools_rights_alone() {
     let text = rendered(&format!("{AWS}controller = true"));
     let nodes = resource(&text, "iam_role_policy", "nodes-demo-internal");
     let key = "parameter/kbuild/demo.internal/pools/workers/key";
-    assert_has(&nodes, &[key, "fleet/clusters/demo/pools/workers/pointer"]);
+    assert_holds(&nodes, &[key, "fleet/clusters/demo/pools/workers/pointer"]);
     for foreign in ["control", "ec2:", "\"*\"", "/seats/"] {
         assert!(!nodes.contains(foreign), "{foreign} in {nodes}");
     }
     let masters = resource(&text, "iam_role_policy", "masters-demo-internal");
     let needed = ["ec2:AttachVolume", "/seats/", "CreateLoadBalancer"];
-    assert_has(&masters, &needed);
+    assert_holds(&masters, &needed);
     assert!(!masters.contains("workers") && !masters.contains("SetDesiredCapacity"));
 
     // The control plane gives up what a service account takes.
@@ -97,16 +97,16 @@ fn what_exists_is_used_and_not_made() {
     let spec = edited(&edited(AWS, "def1\" }", keys), "medium\" }", own);
     let text = rendered(&spec);
     #[rustfmt::skip]
-    assert_has(&resource(&text, "launch_template", "workers-demo-internal"), &[
+    assert_holds(&resource(&text, "launch_template", "workers-demo-internal"), &[
         "iam_instance_profile { name = \"ours\" }", "security_groups = [\"sg-1\", \"sg-2\"]", "key_name = \"mine\"",
     ]);
     assert!(!text.contains("\"nodes.demo.internal\"") && !text.contains("egress_rule\" \"sg-1"));
-    assert_has(
+    assert_holds(
         &block(&text, "output \"instance_profile_policies\""),
         &["\"ours\" = jsonencode", "pools/workers/key"],
     );
     let role = resource(&text, "iam_role", "masters-demo-internal");
-    assert_has(
+    assert_holds(
         &role,
         &["permissions_boundary = \"arn:aws:iam::1:policy/b\""],
     );
@@ -129,8 +129,8 @@ fn each_way_out_makes_its_own_route() {
                 &format!("private-eu-west-1a-guest-internal-{to}"),
             )
         };
-        assert_has(&route("0-0-0-0-0"), &[target]);
-        assert_has(
+        assert_holds(&route("0-0-0-0-0"), &[target]);
+        assert_holds(
             &route("10-1-0-0-16"),
             &["peering_connection_id = \"pcx-1\""],
         );
@@ -146,10 +146,10 @@ fn a_certificate_has_a_port_of_its_own() {
     let keys = "{ certificate = 'arn:aws:acm:r:1:c', access_log = { bucket = 'logs' } }";
     let text = rendered(&format!("{AWS}load_balancer = {keys}"));
     let listener = |name| resource(&text, "lb_listener", &format!("api-demo-internal-{name}"));
-    assert_has(&listener("tcp"), &["protocol = \"TCP\" port = 443"]);
-    assert_has(&listener("tls"), &["port = 8443 certificate_arn = \"arn:"]);
+    assert_holds(&listener("tcp"), &["protocol = \"TCP\" port = 443"]);
+    assert_holds(&listener("tls"), &["port = 8443 certificate_arn = \"arn:"]);
     let balancer = resource(&text, "lb", "api-demo-internal");
-    assert_has(&balancer, &["bucket = \"logs\"", "utility-eu-west-1c"]);
+    assert_holds(&balancer, &["bucket = \"logs\"", "utility-eu-west-1c"]);
 }
 
 #[test]
@@ -203,7 +203,7 @@ fn nodes_reach_a_public_balancer_through_their_gateways() {
     let expected = ["a", "b", "c"].map(|it| format!("tcp-443to443_eu-west-1{it}"));
     assert_eq!(rules(&text), BTreeSet::from(expected));
     #[rustfmt::skip]
-    assert_has(&text, &[
+    assert_holds(&text, &[
         "[local.nat_addresses[\"eu-west-1b\"], \"/32\"]", "= aws_eip.eu-west-1b-demo-internal.public_ip",
     ]);
 }
@@ -212,7 +212,7 @@ fn nodes_reach_a_public_balancer_through_their_gateways() {
 fn no_security_group_is_named_like_an_id() {
     let text = rendered(&edited(SHARED, "pools.vault", "pools.sg-tools"));
     let group = resource(&text, "security_group", "plain-sg-tools-guest-internal");
-    assert_has(&group, &["name = \"plain.sg-tools.guest.internal\""]);
+    assert_holds(&group, &["name = \"plain.sg-tools.guest.internal\""]);
 }
 
 #[test]
@@ -229,7 +229,7 @@ fn a_seats_interface_keeps_the_addresses_that_a_pod_network_gave_it() {
 fn a_template_is_marked_and_a_shared_network_must_see_a_private_zone() {
     let text = rendered(SHARED);
     let template = resource(&text, "launch_template", "workers-guest-internal");
-    assert_has(&template, &["description = \"Made by kbuild\""]);
+    assert_holds(&template, &["description = \"Made by kbuild\""]);
     assert!(text.contains("self.enable_dns_hostnames"));
 }
 
@@ -245,6 +245,6 @@ fn pools_that_share_a_role_may_name_their_statements_alike() {
     };
     let text = rendered(&format!("{AWS}{}{}", pool("red"), pool("blue")));
     let policy = resource(&text, "iam_role_policy", "additional-nodes-demo-internal");
-    assert_has(&policy, &["\"red\"", "\"blue\""]);
+    assert_holds(&policy, &["\"red\"", "\"blue\""]);
     assert_eq!(policy.matches("\"One\"").count(), 1, "{policy}");
 }

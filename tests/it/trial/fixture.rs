@@ -3,9 +3,9 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use crate::support::{KBUILD, Project, Ran, run};
+use crate::support::{KBUILD, Project, Ran, eventually_within, run};
 
 /// Far above a boot under emulation on a busy machine; it only keeps a hang from lasting.
 const PATIENCE: Duration = Duration::from_secs(600);
@@ -125,10 +125,6 @@ impl Drop for Trial {
 }
 
 #[track_caller]
-pub fn eventually(what: &str, mut holds: impl FnMut() -> bool) {
-    let start = Instant::now();
-    while !holds() {
-        assert!(start.elapsed() < PATIENCE, "never true: {what}");
-        std::thread::sleep(Duration::from_millis(500));
-    }
+pub fn eventually(what: &str, holds: impl FnMut() -> bool) {
+    eventually_within(PATIENCE, what, holds);
 }

@@ -13,9 +13,8 @@ use kbuild_images::disk::{self, DiskRequest};
 use kbuild_images::{Arch, image};
 use kbuild_store::{Digest, Pieces, Store};
 
-use crate::images::shell;
 use crate::servers::http::{Listener, reply};
-use crate::support::{AGENT, Project, Ran, run};
+use crate::support::{AGENT, Project, Ran, run, shell};
 
 pub const MIB: u64 = 1 << 20;
 pub const MAC: &str = "52:54:00:00:00:21";

@@ -11,8 +11,7 @@ use kbuild_agent::install::{Opener, Order, Report, Seed};
 use rustix::process::Signal;
 
 use crate::background::Background;
-use crate::images::shell;
-use crate::support::Project;
+use crate::support::{Project, shell};
 use crate::trial::eventually;
 use machine::*;
 
