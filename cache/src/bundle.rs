@@ -1,14 +1,15 @@
 //! A cache in one file, for sites with no network: a plain tar of a folder cache.
 
 use std::collections::BTreeMap;
-use std::fs::{File, Permissions};
+use std::fs::File;
 use std::io::{BufReader, BufWriter};
 use std::ops::Range;
-use std::os::unix::fs::{FileExt, PermissionsExt};
+use std::os::unix::fs::FileExt;
 use std::path::Path;
 use std::time::SystemTime;
 
 use anyhow::{Context, Result, bail, ensure};
+use kbuild_store::atomic::Staged;
 
 use crate::bucket::{Bucket, Listed, Object, Version};
 
@@ -20,10 +21,8 @@ const MOST_ENTRIES: usize = 1 << 20;
 
 /// Replaces `path` with a bundle of all that is in these folders of `bucket`. Gives its size.
 pub fn write(bucket: &dyn Bucket, folders: &[&str], path: &Path) -> Result<u64> {
-    let path = std::path::absolute(path)?;
-    let staged = (tempfile::Builder::new().prefix(".kbuild-tmp-"))
-        .tempfile_in(path.parent().context("it is not a file's name")?)?;
-    let mut archive = tar::Builder::new(BufWriter::new(staged.as_file()));
+    let staged = Staged::new(path, 0o644)?;
+    let mut archive = tar::Builder::new(BufWriter::new(staged.file()));
     let mut append = |key: &str, bytes: &[u8]| {
         let mut header = tar::Header::new_ustar();
         header.set_size(bytes.len() as u64);
@@ -42,9 +41,9 @@ pub fn write(bucket: &dyn Bucket, folders: &[&str], path: &Path) -> Result<u64> 
         .into_inner()?
         .into_inner()
         .map_err(|e| e.into_error())?;
-    file.set_permissions(Permissions::from_mode(0o644))?;
-    file.sync_all()?;
-    Ok(staged.persist(&path)?.metadata()?.len())
+    let size = file.metadata()?.len();
+    staged.replace()?;
+    Ok(size)
 }
 
 /// A bundle, read where it lies.

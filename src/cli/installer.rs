@@ -1,12 +1,11 @@
 //! `kbuild installer`
 
 use std::collections::BTreeSet;
-use std::fs::Permissions;
-use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context as _, Result, bail};
-use kbuild_store::{Digest, Graph, Pieces, Store};
+use kbuild_store::atomic::Staged;
+use kbuild_store::{Digest, Error, Graph, Pieces, Store};
 use serde_json::json;
 
 use super::images::{self, Signing};
@@ -154,11 +153,11 @@ fn select<'a>(cluster: &'a Cluster, args: &Args) -> Result<(&'a str, Vec<Listed<
 }
 
 fn write(store: &Store, medium: &Pieces, path: &Path) -> Result<()> {
-    let staged = (tempfile::Builder::new().prefix(".kbuild-tmp-"))
-        .permissions(Permissions::from_mode(0o644))
-        .tempfile_in(folder_of(path))?;
-    medium.open(store)?.write_to(staged.as_file(), path)?;
-    staged.as_file().sync_all()?;
-    staged.persist(path)?;
-    Ok(())
+    let staged = Staged::new(path, 0o644)?;
+    match medium.open(store)?.write_to(staged.file(), path) {
+        // Its remedy is for the store.
+        Err(Error::Full(_)) => bail!("its disk is full; free some space"),
+        written => written?,
+    }
+    Ok(staged.replace()?)
 }

@@ -24,7 +24,7 @@ use std::io;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
-use kbuild_store::map_in_order;
+use kbuild_store::{atomic, map_in_order};
 
 pub use editor::{Access, Editor, NewSecret};
 pub use format::{Entry, Generation};
@@ -172,7 +172,7 @@ impl Listing {
                 let child = child?;
                 let file_name = child.file_name().to_string_lossy().into_owned();
                 let kind = child.file_type()?;
-                if file_name.starts_with(".kbuild-tmp-") {
+                if file_name.starts_with(atomic::UNFINISHED) {
                     listing.leftovers.push(child.path());
                 } else if file_name.starts_with('.') {
                     continue;

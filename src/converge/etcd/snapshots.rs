@@ -6,6 +6,7 @@ use std::path::Path;
 
 use anyhow::{Context, Result, bail};
 use kbuild_store::Unit;
+use kbuild_store::atomic::Staged;
 
 use crate::cluster::Name;
 use crate::converge::Fleet;
@@ -33,16 +34,10 @@ pub struct Taken {
 impl Fleet<'_> {
     /// `path` appears whole and checked, or not at all, and only its owner can ever read it.
     pub fn snapshot(&self, path: &Path, sources: Vec<Source>) -> Result<Taken> {
-        let dir = path.parent().filter(|dir| !dir.as_os_str().is_empty());
-        let (dir, cannot) = (dir.unwrap_or(Path::new(".")), || {
-            format!("cannot write {}", path.display())
-        });
-        let staged = (tempfile::Builder::new().prefix(".kbuild-tmp-")).tempfile_in(dir);
-        let staged = staged.with_context(cannot)?;
-        let taken = self.with_a_member(sources, |host| self.download(host, staged.as_file()))?;
-        staged.as_file().sync_all().with_context(cannot)?;
-        staged.persist(path).with_context(cannot)?;
-        File::open(dir)?.sync_all().with_context(cannot)?;
+        let cannot = || format!("cannot write {}", path.display());
+        let staged = Staged::new(path, 0o600).with_context(cannot)?;
+        let taken = self.with_a_member(sources, |host| self.download(host, staged.file()))?;
+        staged.replace().with_context(cannot)?;
         Ok(taken)
     }
 
