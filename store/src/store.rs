@@ -88,8 +88,9 @@ impl Store {
             before_waiting();
             self.in_use.lock().map_err(Error::at(&self.root))?;
         }
-        // Clears away what dead runs left.
-        self.scratch().map(drop)
+        // This makes nothing, so that it works on a full disk.
+        clear_dead_runs(&self.root.join("tmp"));
+        Ok(())
     }
 
     pub fn put(&self, bytes: &[u8]) -> Result<Blob, Error> {
@@ -239,7 +240,11 @@ impl Store {
 
     pub(crate) fn names_in(&self, folder: &str, prefix: &str) -> Result<Vec<String>, Error> {
         let path = self.root.join(folder);
-        let entries = fs::read_dir(&path).map_err(Error::at(&path))?.flatten();
+        let entries = match fs::read_dir(&path) {
+            // Some ways of copying a store leave out its empty folders.
+            Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(Vec::new()),
+            entries => entries.map_err(Error::at(&path))?.flatten(),
+        };
         let names = entries.filter_map(|entry| entry.file_name().into_string().ok());
         Ok(names.filter(|name| name.starts_with(prefix)).collect())
     }
@@ -306,18 +311,22 @@ impl Store {
         // Held while a directory exists that its owner has not locked yet.
         let gate = File::open(&tmp)?;
         gate.lock()?;
-        for entry in fs::read_dir(&tmp)?.flatten() {
-            // The store may have been put in a folder that has a `tmp` of its own.
-            let is_ours = entry.file_name().to_string_lossy().starts_with(RUN);
-            if is_ours && File::open(entry.path()).is_ok_and(|dir| dir.try_lock().is_ok()) {
-                // Another user's leftovers may not be ours to remove.
-                let _ = fs::remove_dir_all(entry.path());
-            }
-        }
+        clear_dead_runs(&tmp);
         let dir = tempfile::Builder::new().prefix(RUN).tempdir_in(&tmp)?;
         let lock = File::open(&dir)?;
         lock.lock()?;
         Ok(Scratch { dir, _lock: lock })
+    }
+}
+
+fn clear_dead_runs(tmp: &Path) {
+    for entry in fs::read_dir(tmp).into_iter().flatten().flatten() {
+        // The store may have been put in a folder that has a `tmp` of its own.
+        let is_ours = entry.file_name().to_string_lossy().starts_with(RUN);
+        if is_ours && File::open(entry.path()).is_ok_and(|dir| dir.try_lock().is_ok()) {
+            // Another user's leftovers may not be ours to remove.
+            let _ = fs::remove_dir_all(entry.path());
+        }
     }
 }
 

@@ -105,12 +105,13 @@ impl Shared<'_> {
         Ok(Some(catalog))
     }
 
-    /// Writes `index`, and then deletes those that it stands in for.
-    pub(super) fn write_index(&self, index: &Index, replaced: &[String]) -> Result<()> {
+    /// Writes `index`, and then deletes those that it stands in for. Gives its key.
+    pub(super) fn write_index(&self, index: &Index, replaced: &[String]) -> Result<String> {
         let bytes = stored::encode(index)?;
         let key = format!("index/{}", Digest::of(&bytes));
         self.bucket.put(&key, bytes)?;
         let mut others = replaced.iter().filter(|other| **other != key);
-        others.try_for_each(|other| self.bucket.delete(other))
+        others.try_for_each(|other| self.bucket.delete(other))?;
+        Ok(key)
     }
 }

@@ -106,19 +106,29 @@ impl Shared<'_> {
             blobs.retain(|blob| live.contains_key(blob));
             !blobs.is_empty()
         });
-        let objects = self.repack(live, &kept)?;
-        let index = Index { objects, inputs };
         let delete = |key: &String| lease.check().and_then(|()| self.bucket.delete(key));
-        // From the top down, so that a collection cut short leaves nothing that points at nothing.
+        // From the top down, so that a collection cut short leaves no result that lacks an object.
+        transfer(&gone, |(key, _)| delete(key))?;
+        let (mut sources, mut present) = (catalog.sources, packs);
+        let mut narrow_to = |objects| {
+            let inputs = inputs.clone();
+            let index = Index { objects, inputs };
+            lease.check()?;
+            sources = vec![self.write_index(&index, &sources)?];
+            let used: BTreeSet<_> = index.packs().iter().map(|pack| pack.digest).collect();
+            let unused = present.extract_if(.., |pack| !used.contains(&pack.digest));
+            transfer(&Vec::from_iter(unused.map(|p| pack::key(p.digest))), delete)
+        };
+        // Whole packs go first, which on a full disk makes the room for rewriting the others.
+        let in_place = (live.iter()).map(|(blob, spans)| (blob.digest, [spans.to_vec()].into()));
+        narrow_to(in_place.collect())?;
+        if moved > 0 {
+            narrow_to(self.repack(live, &kept)?)?;
+        }
+        // Last, so that a collection cut short can be asked for again in the same words.
         for cluster in forgotten {
             Pins::forget(self.bucket(), cluster)?;
         }
-        transfer(&gone, |(key, _)| delete(key))?;
-        lease.check()?;
-        self.write_index(&index, &catalog.sources)?;
-        let used: BTreeSet<_> = index.packs().iter().map(|pack| pack.digest).collect();
-        let unused = packs.iter().filter(|pack| !used.contains(&pack.digest));
-        transfer(&Vec::from_iter(unused.map(|p| pack::key(p.digest))), delete)?;
         Ok(swept)
     }
 

@@ -165,8 +165,10 @@ fn sweep(
     store.alone(|| output::note("Waiting for other runs to finish with the store"))?;
     let pins = pins::in_store(store.root())?;
     pinned.extend(Pins::names(&*pins, forgotten)?);
+    let swept = store.sweep(&local::kept_for(store, &pinned)?, limits, is_dry_run)?;
+    // Last, so that a run cut short can be asked for again in the same words.
     for cluster in forgotten.iter().filter(|_| !is_dry_run) {
         Pins::forget(&*pins, cluster)?;
     }
-    Ok(store.sweep(&local::kept_for(store, &pinned)?, limits, is_dry_run)?)
+    Ok(swept)
 }
