@@ -25,6 +25,14 @@ pub fn in_store(store: &Path) -> Result<Arc<dyn Bucket>> {
     super::open(&Location::Folder(store.to_owned()))
 }
 
+/// Changes the local store's pins one run at a time, or one of two would undo the other's.
+pub fn change_in_store(store: &Path, change: impl FnOnce(&dyn Bucket) -> Result<()>) -> Result<()> {
+    let folder = store.join("pins");
+    fs_err::create_dir_all(&folder)?;
+    let _turn = crate::committed::take_turn(&folder)?;
+    change(&*in_store(store)?)
+}
+
 /// `images` are steps' keys, by the images' names.
 pub fn note_images(
     bucket: &dyn Bucket,

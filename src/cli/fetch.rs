@@ -47,7 +47,7 @@ pub fn run(context: &Context, args: &Args) -> Result<()> {
         return graph.repairing(|| write_agents(context, &project, &supply, &lock, folder));
     }
     let fetched = graph.repairing(|| all(context, &project, &supply, &lock))?;
-    super::images::pin(&project, &graph, &lock, &[])?;
+    super::images::pin(&project, &graph, &lock, &[]);
     if context.globals.json {
         return output::json(&fetched);
     }

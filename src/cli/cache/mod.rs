@@ -9,7 +9,7 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use anyhow::{Context as _, Result};
-use kbuild_cache::bucket::Location;
+use kbuild_cache::bucket::{Bucket, Location};
 use kbuild_cache::shared::{Pins, Shared};
 use kbuild_store::Graph;
 
@@ -74,11 +74,18 @@ pub(super) fn pin_nodes(context: &Context, project: &Project, survey: &Survey, i
     if cluster.images.is_empty() || project.places.is_trial() {
         return;
     }
-    let local = project.places.store.clone().map(Location::Folder);
+    let note = |bucket: &dyn Bucket| cache::pins::note_nodes(bucket, cluster, survey);
+    let local = project.places.store.clone().map(|store| {
+        let noted = cache::pins::change_in_store(&store, note);
+        (Location::Folder(store), noted)
+    });
     let shared = context.cache_location(project).ok().flatten();
-    for at in local.into_iter().chain(shared.filter(|_| is_shared)) {
-        let note = |bucket: Arc<_>| cache::pins::note_nodes(&*bucket, cluster, survey);
-        if let Err(error) = cache::open(&at).and_then(note) {
+    let shared = shared.filter(|_| is_shared).map(|at| {
+        let noted = cache::open(&at).and_then(|bucket| note(&*bucket));
+        (at, noted)
+    });
+    for (at, noted) in local.into_iter().chain(shared) {
+        if let Err(error) = noted {
             context.progress().warn(&format!(
                 "cannot note in {at} which images the nodes run, \
                  so `cache gc` may remove them: {error:#}"

@@ -191,7 +191,7 @@ pub fn pull(context: &Context, args: &Pull) -> Result<()> {
     for input in &inputs {
         present += usize::from(input.lookup(&graph)?.is_some());
     }
-    images::pin(&project, &graph, &lock, &keys)?;
+    images::pin(&project, &graph, &lock, &keys);
 
     if context.globals.json {
         let images = images

@@ -92,25 +92,26 @@ pub fn build(
             lock: lock.clone(),
         });
     }
-    pin(project, graph, &lock, &keys)?;
+    pin(project, graph, &lock, &keys);
     Ok(all)
 }
 
 /// Keeps the lock's inputs and these images, given by their steps' keys, from `cache gc`.
-pub fn pin(project: &Project, graph: &Graph, lock: &Lock, keys: &[(&str, Digest)]) -> Result<()> {
+pub fn pin(project: &Project, graph: &Graph, lock: &Lock, keys: &[(&str, Digest)]) {
     let topic = if project.places.is_trial() {
         pins::TRIAL
     } else {
         pins::SPEC
     };
-    let store = pins::in_store(graph.store().root())?;
+    let noted = pins::change_in_store(graph.store().root(), |store| {
+        pins::note_images(store, topic, &project.cluster, lock, keys)
+    });
     // A store that is read-only cannot be collected either.
-    if let Err(error) = pins::note_images(&*store, topic, &project.cluster, lock, keys) {
+    if let Err(error) = noted {
         graph
             .progress()
             .detail(&format!("cannot pin the images: {error:#}"));
     }
-    Ok(())
 }
 
 pub struct Builder<'a> {
