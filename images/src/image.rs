@@ -166,7 +166,10 @@ pub fn build<'a>(
         let (tree, files) = (&mut installed.tree, &downloads.files);
         containers::preload(graph, tree, request.arch, &request.containers, files)?;
         drop(packages);
-        assemble(graph, request, installed, versions, wants_file)
+        let image = assemble(graph, request, installed, versions, wants_file)?;
+        // Before the record, since a run that finds that and the disk looks no further.
+        listing::register(graph.store(), image.id, image.listing)?;
+        Ok(image)
     })?;
     listing::register(graph.store(), built.value.id, built.value.listing)?;
     Ok(built)

@@ -226,7 +226,8 @@ impl Root {
     pub fn make_directory(&self, path: &Path, mode: u32) -> io::Result<()> {
         checkpoint()?;
         let (directory, name) = self.parent(path)?;
-        match sys::mkdirat(&directory, name, sys::Mode::RWXU) {
+        // With its mode from the start, as after a crash just here nothing may come back to it.
+        match sys::mkdirat(&directory, name, sys::Mode::from_raw_mode(mode)) {
             Ok(()) | Err(Errno::EXIST) => {}
             Err(error) => return Err(error.into()),
         }
