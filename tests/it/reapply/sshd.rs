@@ -84,8 +84,12 @@ pub fn unused_address() -> Ipv4Addr {
 impl Sshd {
     /// A host with no agent, where root, [`ADMIN`] and [`GUEST`] accept `public_key`.
     pub fn start(public_key: &str) -> Self {
+        Self::start_at(unused_address(), public_key)
+    }
+
+    pub fn start_at(address: Ipv4Addr, public_key: &str) -> Self {
         assert!(test_dir().is_dir());
-        let (address, scratch) = (unused_address(), tempfile::tempdir().unwrap());
+        let scratch = tempfile::tempdir().unwrap();
         let mut holder = Command::new("unshare")
             .args(["--mount", "sh", "-c", SET_UP, "sshd"])
             .arg(scratch.path())
@@ -139,24 +143,33 @@ impl Sshd {
         run(find.args(["-printf", "%P %i %C@\n"])).ok().text()
     }
 
-    /// Ends every connection, as a reboot would. They are the children of this host's own sshd.
-    pub fn drop_sessions(&self) {
+    /// The IDs of the children of this host's own sshd, one for each connection.
+    pub fn sessions(&self) -> String {
         let sshd = self.read("/run/sshd.pid");
         let children = format!("/proc/{0}/task/{0}/children", sshd.trim());
-        self.sh(&format!("kill {}", fs::read_to_string(children).unwrap()));
+        fs::read_to_string(children).unwrap()
+    }
+
+    /// Ends every connection, as a reboot would.
+    pub fn drop_sessions(&self) {
+        self.sh(&format!("kill {}", self.sessions()));
     }
 
     /// As if the host had been reinstalled.
     pub fn change_host_key(&self) {
+        self.sh("rm /etc/ssh/host_key*; ssh-keygen -q -t ed25519 -N '' -f /etc/ssh/host_key");
+        self.restart();
+    }
+
+    /// Has it read its key again.
+    pub fn restart(&self) {
         let started = || {
             self.read("/run/sshd.log")
                 .matches("Server listening")
                 .count()
         };
         let before = started();
-        self.sh("rm /etc/ssh/host_key*
-            ssh-keygen -q -t ed25519 -N '' -f /etc/ssh/host_key
-            kill -HUP $(cat /run/sshd.pid)");
+        self.sh("kill -HUP $(cat /run/sshd.pid)");
         eventually("sshd's restart", || started() > before);
     }
 }
