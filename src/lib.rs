@@ -39,5 +39,6 @@ pub mod render;
 pub mod secrets;
 pub mod secure_boot;
 pub mod spec;
+pub mod tool;
 pub mod trial;
 mod words;

@@ -6,18 +6,24 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 use serde::Serialize;
 
 use crate::cloud::Wait;
 use crate::config::{Config, MAX_TARBALL_BYTES};
+use crate::help::{self, Examples};
 use crate::pull::{Puller, prepare};
 use crate::{
     ApplyOptions, Generation, Layers, Node, Origin, Outcome, Report, Status, cloud, install,
     kubernetes, protocol,
 };
 
-/// Applies kbuild's configs on this machine.
+pub const EXAMPLES: Examples = Examples(include_str!("examples.txt"));
+
+/// Apply kbuild's configs on this machine
+///
+/// It runs on each node, where kbuild and the node's own units call it. By hand, it is for seeing
+/// what a node holds, and for mending one that kbuild cannot reach.
 #[derive(Parser)]
 #[command(name = "kbuild-agent", version)]
 struct Cli {
@@ -35,7 +41,7 @@ struct Cli {
 enum Command {
     /// Apply a config, all of it or none
     Apply {
-        /// As `kbuild show config/POOL` prints it; - is standard input
+        /// The pool's config, as `kbuild show config/POOL` prints it; - is standard input
         tarball: PathBuf,
         /// The host's own layer, as `kbuild show config/POOL/HOST` prints it
         host_tarball: Option<PathBuf>,
@@ -68,6 +74,7 @@ enum Command {
     /// Put an image on this machine's disk. kbuild's installers run this
     #[command(after_help = install::SIGN)]
     Install {
+        /// The installer's own file, which names the image and the machines
         ticket: PathBuf,
         /// How long an interface, a disk or the server may take to appear
         #[arg(long, value_name = "SECONDS", default_value = "0")]
@@ -92,11 +99,21 @@ enum Command {
     },
 }
 
+/// The command line, without its examples.
+pub fn command() -> clap::Command {
+    Cli::command()
+}
+
 pub fn main() -> ExitCode {
-    match run(&Cli::parse()) {
+    let ended = match help::parse(|| EXAMPLES.add_to(command())) {
+        Ok(cli) => run(&cli),
+        Err(wrong) if wrong.use_stderr() => wrong.exit(),
+        Err(help) => unless_closed(help.print()),
+    };
+    match ended {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
-            let _ = writeln!(io::stderr(), "error: {error:#}");
+            log(&format!("error: {error:#}"));
             ExitCode::FAILURE
         }
     }
@@ -193,8 +210,21 @@ fn run(cli: &Cli) -> Result<()> {
             if *check {
                 return Ok(());
             }
-            protocol::serve(&node, &mut io::stdin().lock(), &mut io::stdout().lock())
+            protocol::serve(&node, &mut io::stdin().lock(), &mut stdout())
         }
+    }
+}
+
+#[allow(clippy::disallowed_methods)]
+fn stdout() -> io::StdoutLock<'static> {
+    io::stdout().lock()
+}
+
+/// A reader that has gone, as `head` does, is no failure.
+fn unless_closed(written: io::Result<()>) -> Result<()> {
+    match written {
+        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
+        written => written.context("cannot write to standard output"),
     }
 }
 
@@ -227,10 +257,7 @@ impl Cli {
             true => serde_json::to_string_pretty(value)?,
             false => lines.join("\n"),
         };
-        match writeln!(io::stdout(), "{text}") {
-            Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
-            written => written.context("cannot write to standard output"),
-        }
+        unless_closed(writeln!(stdout(), "{text}"))
     }
 }
 

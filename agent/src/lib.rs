@@ -10,6 +10,7 @@ pub mod cli;
 pub mod cloud;
 pub mod config;
 mod engine;
+pub mod help;
 pub mod install;
 pub mod kubernetes;
 mod machine;

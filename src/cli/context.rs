@@ -190,7 +190,7 @@ pub fn key_from<T>(
     read().with_context(|| format!("{variable} must name {what}, and names {}", path.display()))
 }
 
-fn store_root() -> Result<PathBuf> {
+pub fn store_root() -> Result<PathBuf> {
     path_from("KBUILD_STORE", "XDG_CACHE_HOME", ".cache", "kbuild")
 }
 

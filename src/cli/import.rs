@@ -96,7 +96,7 @@ pub fn run(context: &Context, args: &Args) -> Result<()> {
     } else {
         output::bytes(spec.unwrap_or_default().as_bytes())
     };
-    // A closed pipe must not turn a failure into a success.
+    // A failure to print must not hide this one.
     exit.map_or(printed, |exit| Err(exit.into()))
 }
 

@@ -3,12 +3,15 @@
 mod build;
 mod cache;
 mod certs;
+mod completions;
 mod context;
 mod diff;
 mod dns;
+mod doctor;
 mod etcd;
 mod fetch;
 mod groups;
+pub mod help;
 mod hosts;
 mod images;
 mod import;
@@ -17,6 +20,7 @@ mod installer;
 mod kubeconfig;
 mod lock;
 mod machines;
+mod man;
 mod objects;
 mod output;
 mod plan;
@@ -44,7 +48,7 @@ use clap::{Parser, Subcommand};
 
 use context::{Context, Globals};
 
-/// Builds node images, config and certificates for a Kubernetes cluster from one spec.
+/// Build a Kubernetes cluster's images, config and certificates from one spec
 #[derive(Parser)]
 #[command(name = "kbuild", version)]
 struct Cli {
@@ -85,6 +89,9 @@ enum Command {
     Installer(installer::Args),
     Try(trial::Args),
     Serve(serve::Args),
+    Doctor(doctor::Args),
+    Completions(completions::Args),
+    Man(man::Args),
 }
 
 impl Command {
@@ -119,6 +126,9 @@ impl Command {
             Self::Installer(args) => installer::run(context, args),
             Self::Try(args) => trial::run(context, args),
             Self::Serve(args) => serve::run(context, args),
+            Self::Doctor(args) => doctor::run(context, args),
+            Self::Completions(args) => completions::run(context, args),
+            Self::Man(args) => man::run(context, args),
         }
     }
 }
@@ -144,7 +154,14 @@ pub fn main() -> ExitCode {
     if let Some(status) = kbuild_images::sandbox::serve_if_asked() {
         return status;
     }
-    let cli = Cli::parse();
+    conclude(match kbuild_agent::help::parse(help::command) {
+        Ok(cli) => run(cli),
+        Err(wrong) if wrong.use_stderr() => wrong.exit(),
+        Err(help) => output::judge(help.print()),
+    })
+}
+
+fn run(cli: Cli) -> anyhow::Result<()> {
     // Every write is atomic, so stopping on the spot is safe. Without a handler it is as safe.
     let _ = ctrlc::set_handler(|| {
         if context::Interrupt::deliver() {
@@ -155,23 +172,32 @@ pub fn main() -> ExitCode {
         );
         std::process::exit(1);
     });
-    let Err(error) = cli.command.run(&Context::new(cli.globals)) else {
-        return ExitCode::SUCCESS;
+    cli.command.run(&Context::new(cli.globals))
+}
+
+fn conclude(ended: anyhow::Result<()>) -> ExitCode {
+    let status = match &ended {
+        Ok(()) => 0,
+        Err(error) => {
+            let (status, is_told) = match error.downcast_ref() {
+                Some(Exit::Failed) => (1, true),
+                Some(Exit::WrongCall(_)) => (2, false),
+                Some(Exit::InvalidSpec) => (2, true),
+                Some(Exit::Changes) => (3, true),
+                None => (1, false),
+            };
+            if !is_told && !error.is::<output::Loss>() {
+                output::error(&format!("{error:#}"));
+            }
+            status
+        }
     };
-    let (status, is_told) = match error.downcast_ref() {
-        Some(Exit::Failed) => (1, true),
-        Some(Exit::WrongCall(_)) => (2, false),
-        Some(Exit::InvalidSpec) => (2, true),
-        Some(Exit::Changes) => (3, true),
-        None => (1, false),
+    let Some(loss) = output::loss() else {
+        return ExitCode::from(status);
     };
-    if error.is::<output::ClosedPipe>() {
-        return ExitCode::SUCCESS;
-    }
-    if !is_told {
-        output::error(&format!("{error:#}"));
-    }
-    ExitCode::from(status)
+    output::error(&loss.to_string());
+    // Both 0 and 3 promise a result that can be read.
+    ExitCode::from(if status == 2 { 2 } else { 1 })
 }
 
 #[cfg(test)]

@@ -1,21 +1,52 @@
 //! Results go to standard output, and everything else to standard error.
+//!
+//! A reader that has gone, as `head` does, is no failure and no reason to stop: the command does all
+//! of its work, and ends with the status that it would have had.
+
+#![allow(clippy::disallowed_methods)]
 
 use std::io::{self, IsTerminal, Write};
+use std::sync::OnceLock;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Result, bail};
 use serde::Serialize;
 
-/// The reader of our output has gone, as `head` does. That is no failure.
-#[derive(Debug, thiserror::Error)]
-#[error("standard output was closed")]
-pub struct ClosedPipe;
+static IS_CLOSED: AtomicBool = AtomicBool::new(false);
+static LOSS: OnceLock<Loss> = OnceLock::new();
+
+/// A result could not be written, as to a full disk.
+#[derive(Clone, Debug, thiserror::Error)]
+#[error("cannot write to standard output: {0}")]
+pub struct Loss(String);
 
 pub fn bytes(bytes: &[u8]) -> Result<()> {
     let mut out = io::stdout().lock();
-    match out.write_all(bytes).and_then(|()| out.flush()) {
-        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Err(ClosedPipe.into()),
-        written => written.context("cannot write to standard output"),
+    judge(out.write_all(bytes).and_then(|()| out.flush()))
+}
+
+/// Takes the outcome of a write to standard output.
+pub fn judge(written: io::Result<()>) -> Result<()> {
+    match written {
+        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => IS_CLOSED.store(true, Relaxed),
+        Err(error) => bail!(LOSS.get_or_init(|| Loss(error.to_string())).clone()),
+        Ok(()) => {}
     }
+    Ok(())
+}
+
+/// For a command that has nothing left to do but print.
+pub fn is_closed() -> bool {
+    IS_CLOSED.load(Relaxed)
+}
+
+/// The first, even if the command went on or ended for another reason.
+pub fn loss() -> Option<&'static Loss> {
+    LOSS.get()
+}
+
+pub fn is_terminal() -> bool {
+    io::stdout().is_terminal()
 }
 
 pub fn line(text: &str) -> Result<()> {
@@ -73,7 +104,7 @@ pub fn ask(question: &str) -> Result<()> {
 
 /// Whether to colour what goes to `stream`.
 pub fn wants_colour(stream: &impl IsTerminal) -> bool {
-    stream.is_terminal() && std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty())
+    stream.is_terminal() && kbuild_agent::help::allows_colour()
 }
 
 fn labelled(label: &str, colour: u8, message: &str) -> String {

@@ -198,7 +198,7 @@ fn conclude(plan: &Plan, printed: Result<()>, verdict: Option<Exit>) -> Result<(
         output::warning(&printable(warning));
     }
     let failure = report_plan(plan);
-    // A reader that has gone must not turn a failure into success.
+    // A failure to print must not hide this one.
     (failure.or(verdict)).map_or(printed, |exit| Err(exit.into()))
 }
 

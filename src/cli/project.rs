@@ -69,7 +69,7 @@ impl Project {
         }
         let Some(mut cluster) = checked.value else {
             if context.globals.json {
-                // A closed pipe must not turn an invalid spec into a success.
+                // A failure to print must not hide this one.
                 let _ =
                     output::json(&json!({ "valid": false, "diagnostics": checked.diagnostics }));
             }

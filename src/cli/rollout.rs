@@ -79,7 +79,7 @@ pub fn report(
             "Still to do: {names}. Mend the cause, and run this again to go on."
         ));
     }
-    // A reader that has gone must not turn a failure into success.
+    // A failure to print must not hide this one.
     let failure = failure.or(waiting.first().map(|_| Exit::Failed));
     failure.map_or(printed, |exit| Err(exit.into()))
 }

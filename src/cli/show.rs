@@ -1,6 +1,6 @@
 //! `kbuild show`
 
-use std::io::{self, BufRead, BufReader, IsTerminal};
+use std::io::{BufRead, BufReader};
 use std::path::Path;
 
 use anyhow::Result;
@@ -52,7 +52,7 @@ pub fn run(context: &Context, args: &Args) -> Result<()> {
         let (access, now) = (project.access(), OffsetDateTime::now_utc());
         return output::bytes(&catalogue.reveal(artifact, access, now, context.progress())?);
     }
-    if artifact.is_binary() && io::stdout().is_terminal() {
+    if artifact.is_binary() && output::is_terminal() {
         let name = &artifact.name;
         let message = format!("{name} is not text; send it to a file: kbuild show {name} > FILE");
         return Err(Exit::WrongCall(message).into());
@@ -97,7 +97,7 @@ fn stream(path: &Path) -> Result<()> {
     loop {
         let chunk = reader.fill_buf()?;
         let length = chunk.len();
-        if length == 0 {
+        if length == 0 || output::is_closed() {
             return Ok(());
         }
         output::bytes(chunk)?;

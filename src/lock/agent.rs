@@ -36,6 +36,18 @@ pub fn pin(
     lock: &Lock,
     arch: Arch,
 ) -> Result<LockedAgent> {
+    let (_, bytes) = to_pin(dir, cluster, lock, arch)?;
+    let source = cluster.sources.agent.get(&arch).cloned();
+    let Blob { digest, size } = graph.store().put(&bytes)?;
+    Ok(LockedAgent {
+        blake3: digest,
+        size,
+        sha256: None,
+        source,
+    })
+}
+
+fn to_pin(dir: &Path, cluster: &Cluster, lock: &Lock, arch: Arch) -> Result<(PathBuf, Vec<u8>)> {
     let images = lock
         .images
         .values()
@@ -47,18 +59,27 @@ pub fn pin(
     let has_image = cluster.images.values().any(|image| image.arch == arch);
     let unknown = if has_image { BASE_LIBC } else { ANY_LIBC };
     let libc = oldest_libc.map_or(unknown, |version| version.0);
-    let (_, bytes) = first_that_fits(dir, cluster, arch, |bytes| {
+    first_that_fits(dir, cluster, arch, |bytes| {
         (Program::parse(bytes).and_then(|program| program.check_runs_on(arch, libc)))
             .with_context(|| format!("cannot be the agent of {arch} images"))
-    })?;
-    let source = cluster.sources.agent.get(&arch).cloned();
-    let Blob { digest, size } = graph.store().put(&bytes)?;
-    Ok(LockedAgent {
-        blake3: digest,
-        size,
-        sha256: None,
-        source,
     })
+}
+
+/// Says where a build would get its agent, and writes nothing.
+pub fn locate(
+    store: Option<&Store>,
+    dir: &Path,
+    cluster: &Cluster,
+    lock: &Lock,
+    arch: Arch,
+) -> Result<String> {
+    let Some(pinned) = (lock.agents.get(&arch)).filter(|it| is_current(it, cluster, arch)) else {
+        return Ok(to_pin(dir, cluster, lock, arch)?.0.display().to_string());
+    };
+    if !store.is_some_and(|store| store.contains(pinned.blob())) {
+        find(dir, cluster, arch, pinned.blob())?;
+    }
+    Ok("the one that kbuild.lock pins is here".into())
 }
 
 /// Puts the agent that `lock` pins for `arch` into the store.

@@ -25,7 +25,7 @@ use kbuild_store::download::{Downloader, Sha256, Unavailable};
 use kbuild_store::{Blob, Graph};
 
 use crate::cluster::{Cluster, Image};
-pub use agent::{fetch as fetch_agent, for_host as agent_for_host};
+pub use agent::{fetch as fetch_agent, for_host as agent_for_host, locate as locate_agent};
 pub use asked::mismatch;
 pub use changes::{Change, between};
 pub use containers::{LockedContainer, LockedContainers};
@@ -33,7 +33,7 @@ pub use file::{NAME as FILE_NAME, read};
 pub use inputs::Input;
 use mirrors::Mirrors;
 pub use model::{Lock, LockedPackage, Origin};
-pub use programs::{LockedProduct, Product, fetch as fetch_programs};
+pub use programs::{LockedProduct, Product, conda_client, fetch as fetch_programs, products};
 pub use settle::{UnknownName, settle, settle_agents};
 pub use stock::arches as stock_arches;
 
@@ -63,6 +63,11 @@ pub struct Options {
     pub locked: bool,
     /// What to move to its newest version. An empty list means everything.
     pub update: Option<Vec<String>>,
+}
+
+/// Fails if the spec or the environment names a mirror of Debian in a way that cannot be used.
+pub fn check_mirrors(cluster: &Cluster) -> Result<()> {
+    Mirrors::find(cluster).map(drop)
 }
 
 /// One object for each of `packages`, in their order.

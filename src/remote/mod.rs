@@ -49,6 +49,11 @@ pub trait Permit: Send + Sync {
 /// Shared with the sessions that are open before there is one.
 type PermitSlot = Arc<OnceLock<Arc<dyn Permit>>>;
 
+/// Fails unless the key that `[ssh] identity` names, if any, is there.
+pub fn check_identity(cluster: &Cluster, places: &Places) -> Result<()> {
+    Ssh::new(cluster, places).map(drop)
+}
+
 /// The way to a cluster's hosts.
 pub struct Remote<'a> {
     cluster: &'a Cluster,

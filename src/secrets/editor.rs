@@ -2,14 +2,13 @@
 
 use std::fs::File;
 use std::path::Path;
-use std::sync::OnceLock;
 
 use anyhow::{Context, Result, ensure};
 use kbuild_store::{Progress, Unit, atomic, map_in_order};
 
-use super::format::{self, FORMAT, Index, RESTORE};
+use super::format::{self, FORMAT, Index};
 use super::keys::{Identity, Recipients, fingerprint_of};
-use super::{Entry, Generation, INDEX, Listing, Name, Secret, Secrets, Version};
+use super::{Entry, Generation, INDEX, KeyFile, Listing, Name, Secret, Secrets, Version};
 use crate::cluster::Recipient;
 
 /// Where a cluster's secrets are, and who may open them.
@@ -35,7 +34,7 @@ pub struct Editor<'a> {
     progress: &'a dyn Progress,
     secrets: Secrets,
     recipients: Recipients,
-    identity: OnceLock<Identity>,
+    key_file: KeyFile<'a>,
     _lock: File,
 }
 
@@ -57,7 +56,7 @@ impl<'a> Editor<'a> {
             progress,
             secrets,
             recipients,
-            identity: OnceLock::new(),
+            key_file: KeyFile::new(access),
             _lock: lock,
         };
         if editor.secrets.index.is_none() {
@@ -203,40 +202,11 @@ impl<'a> Editor<'a> {
     }
 
     fn unseal(&self, name: &Name, generation: &Generation) -> Result<Secret> {
-        let path = self.secrets.path(name);
-        let refusal = |cause: String| {
-            format!(
-                "cannot open {}: {cause}; set KBUILD_KEY_FILE to the key of a recipient in {}, \
-                 or have one of them run this command",
-                path.display(),
-                self.access.dir.join(INDEX).display()
-            )
-        };
-        let key_file = self.access.key_file;
-        let key_file = key_file.with_context(|| refusal("there is no key file".into()))?;
-        let shown = key_file.display();
-        let identity = self
-            .identity(key_file)?
-            .with_context(|| refusal(format!("there is no key file at {shown}")))?;
-        identity
-            .open(&generation.sealed)
-            .with_context(|| format!("{} is damaged; {RESTORE}", path.display()))?
-            .with_context(|| refusal(format!("it is not encrypted to the key in {shown}")))
-    }
-
-    fn identity(&self, key_file: &Path) -> Result<Option<&Identity>> {
-        if self.identity.get().is_none()
-            && let Some(identity) = Identity::read(key_file)?
-        {
-            self.identity.get_or_init(|| identity);
-        }
-        Ok(self.identity.get())
+        self.key_file.unseal(&self.secrets, name, generation)
     }
 
     fn own_keys(&self) -> &[String] {
-        let key_file = self.access.key_file;
-        let identity = key_file.and_then(|path| self.identity(path).ok().flatten());
-        identity.map_or(&[][..], Identity::public)
+        self.key_file.public().unwrap_or_default()
     }
 
     fn warn_if_left_out(&self) {

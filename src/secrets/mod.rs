@@ -13,6 +13,7 @@
 
 mod editor;
 mod format;
+mod key_file;
 mod keys;
 mod preview;
 mod records;
@@ -28,6 +29,7 @@ use kbuild_store::{atomic, map_in_order};
 
 pub use editor::{Access, Editor, NewSecret};
 pub use format::{Entry, Generation};
+pub use key_file::KeyFile;
 pub use secret::{Name, Secret, Version, random};
 
 use crate::cluster::Recipient;
@@ -101,6 +103,10 @@ impl Secrets {
     /// Whose they are, unless the folder is new.
     pub fn cluster(&self) -> Option<&str> {
         Some(&self.index.as_ref()?.cluster)
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.entries.is_empty()
     }
 
     pub fn get(&self, name: &Name) -> Option<&Entry> {

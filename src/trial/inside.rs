@@ -39,7 +39,7 @@ impl Trial {
         {
             return Err(error).context("cannot put kbuild on the trial's PATH");
         }
-        let path = env::var_os("PATH").unwrap_or_else(|| "/usr/bin:/bin".into());
+        let path = crate::tool::user_path();
         let path = env::join_paths([own, tools].into_iter().chain(env::split_paths(&path)))?;
         command
             .args(["--mount", "--propagation", "slave"])

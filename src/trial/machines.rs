@@ -42,14 +42,7 @@ impl Driver {
 
     /// Fails, with the remedy, unless this machine can run such a host.
     pub fn check(self, arch: Arch) -> Result<()> {
-        process::require(&[
-            ("ip", "iproute2"),
-            ("mount", "mount"),
-            ("nsenter", "util-linux"),
-            ("ssh", "openssh-client"),
-            ("ssh-keygen", "openssh-client"),
-            ("unshare", "util-linux"),
-        ])?;
+        super::needs::check_programs()?;
         match self {
             Self::Qemu => qemu::check(arch),
             Self::Namespace => namespace::check(arch),

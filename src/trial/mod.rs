@@ -25,6 +25,7 @@ mod layout;
 mod machines;
 mod members;
 mod namespace;
+pub mod needs;
 mod network;
 mod process;
 mod qemu;

@@ -85,9 +85,8 @@ impl Trial {
     }
 
     fn hold_namespace(&self) -> Result<()> {
-        let mut hold = Command::new("unshare");
-        hold.args((!is_root()).then_some("--map-root-user"));
-        hold.args(["--net", "sleep", "infinity"]);
+        let mut hold = in_new_namespace();
+        hold.args(["sleep", "infinity"]);
         let [record, log] = [HOLDER, LOG].map(|name| self.dir.join(name));
         let holder = Process::start(&hold, &self.dir, &record, &log)?;
         let name = format!("/proc/{}/comm", holder.pid);
@@ -156,6 +155,14 @@ impl Trial {
         });
         Ok(())
     }
+}
+
+/// Lacks only the program to run there.
+pub(super) fn in_new_namespace() -> Command {
+    let mut unshare = Command::new("unshare");
+    unshare.args((!is_root()).then_some("--map-root-user"));
+    unshare.arg("--net");
+    unshare
 }
 
 /// Holds only addresses and hashes, so nothing needs quoting.

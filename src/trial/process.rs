@@ -3,16 +3,17 @@
 
 use std::ffi::OsStr;
 use std::io::Write;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
-use std::{env, fs, thread};
+use std::{fs, thread};
 
 use anyhow::{Context, Result, bail, ensure};
 use rustix::process::{Pid, Signal, kill_process, kill_process_group};
 use serde::{Deserialize, Serialize};
 
 use super::{load, save};
+use crate::tool::{self, Uninstalled, system_path};
 
 /// How long the kernel may take to make or clear away processes and namespaces.
 const PATIENCE: Duration = Duration::from_secs(120);
@@ -57,7 +58,7 @@ impl Process {
             .args(["sh", "-c", r#"read -r _ && exec "$@" </dev/null"#, "sh"])
             .args(words(command))
             .current_dir(dir)
-            .env("PATH", search_path()?)
+            .env("PATH", system_path())
             .stdin(Stdio::piped())
             .stdout(log.try_clone()?)
             .stderr(log)
@@ -102,7 +103,7 @@ pub fn words(command: &Command) -> impl Iterator<Item = &OsStr> {
 /// Runs `command` to its end; a failure carries what it said.
 pub fn run(command: &mut Command) -> Result<()> {
     let name = command.get_program().display().to_string();
-    let command = command.env("PATH", search_path()?).stdin(Stdio::null());
+    let command = command.env("PATH", system_path()).stdin(Stdio::null());
     let output = command
         .output()
         .with_context(|| format!("cannot run {name}"))?;
@@ -112,25 +113,20 @@ pub fn run(command: &mut Command) -> Result<()> {
 }
 
 /// Fails unless each program is installed, naming the packages that have the others.
-pub fn require(programs: &[(&str, &str)]) -> Result<()> {
-    let path = search_path()?;
-    let is_there = |name: &str| env::split_paths(&path).any(|dir| dir.join(name).is_file());
-    let missing = programs.iter().filter(|(name, _)| !is_there(name));
-    let missing =
-        Vec::from_iter(missing.map(|(name, package)| format!("{name} (package {package})")));
-    ensure!(
-        missing.is_empty(),
-        "a trial needs programs that are not on PATH; install {}",
-        missing.join(", ")
-    );
+pub fn require(programs: &[(&str, &'static str)]) -> Result<()> {
+    let (path, mut named, mut packages) = (system_path(), Vec::new(), Vec::new());
+    for &(name, package) in programs {
+        if tool::find(name, &path).is_none() {
+            named.push(format!("{name} (package {package})"));
+            packages.push(package);
+        }
+    }
+    packages.sort_unstable();
+    packages.dedup();
+    let named = named.join(", ");
+    let message = format!("a trial needs programs that are not on PATH; install {named}");
+    ensure!(packages.is_empty(), Uninstalled { message, packages });
     Ok(())
-}
-
-/// PATH, and the folders that only root's usually has.
-fn search_path() -> Result<std::ffi::OsString> {
-    let path = env::var_os("PATH").unwrap_or_else(|| "/usr/bin:/bin".into());
-    let more = ["/usr/sbin", "/sbin"].map(PathBuf::from);
-    Ok(env::join_paths(env::split_paths(&path).chain(more))?)
 }
 
 #[cfg(test)]

@@ -4,11 +4,12 @@ use std::fs::{self, File};
 use std::path::Path;
 use std::process::Command;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, anyhow};
 
 use super::machines::{Disk, copy_disk, is_native};
 use super::{Boot, Machine, Trial, empty, layout, process};
 use crate::cluster::Arch;
+use crate::tool::Uninstalled;
 
 /// Added to the disk as a hole, for /var to grow into.
 const ROOM: u64 = 16 << 30;
@@ -56,18 +57,19 @@ fn platform(arch: Arch) -> Platform {
     }
 }
 
-fn firmware(arch: Arch) -> Result<[std::path::PathBuf; 2]> {
+pub fn firmware(arch: Arch) -> Result<[std::path::PathBuf; 2]> {
     let platform = platform(arch);
     let pairs = platform.firmware.iter();
     let mut pairs = pairs.map(|pair| pair.map(|file| Path::new("/usr/share").join(file)));
     let package = platform.firmware_package;
-    (pairs.find(|pair| pair.iter().all(|file| file.is_file()))).with_context(|| {
-        format!("found no UEFI firmware for {arch}; install the package {package}")
+    (pairs.find(|pair| pair.iter().all(|file| file.is_file()))).with_context(|| Uninstalled {
+        message: format!("found no UEFI firmware for {arch}; install the package {package}"),
+        packages: vec![package],
     })
 }
 
 /// Some virtual machines offer /dev/kvm on a processor that cannot back it, and guests crash there.
-pub(super) fn has_kvm(arch: Arch) -> bool {
+pub fn has_kvm(arch: Arch) -> bool {
     let cpu = fs::read_to_string("/proc/cpuinfo").unwrap_or_default();
     let mut flags = cpu.split_whitespace();
     is_native(arch)
@@ -76,13 +78,24 @@ pub(super) fn has_kvm(arch: Arch) -> bool {
 }
 
 pub(super) fn check(arch: Arch) -> Result<()> {
-    process::require(&[platform(arch).program])?;
+    check_emulator(arch)?;
+    check_tap()?;
+    firmware(arch).map(drop)
+}
+
+pub fn check_emulator(arch: Arch) -> Result<()> {
+    process::require(&[platform(arch).program])
+}
+
+pub fn check_tap() -> Result<()> {
     let tun = fs_err::File::options()
         .read(true)
         .write(true)
         .open("/dev/net/tun");
-    tun.context("a virtual machine needs a tap device; run this with sudo")?;
-    firmware(arch).map(drop)
+    tun.map_err(|error| {
+        anyhow!("a virtual machine needs a tap device: {error}; run this with sudo")
+    })?;
+    Ok(())
 }
 
 /// Gives the host kept in `dir` its disk and firmware, unless it has them.

@@ -43,7 +43,7 @@ pub(super) fn serve(listener: &TcpListener, bucket: &dyn Bucket) {
         for stream in listener.incoming().flatten() {
             scope.spawn(move || {
                 if let Err(error) = exchange(&stream, bucket) {
-                    eprintln!("the store: {error:#}");
+                    let _ = writeln!(std::io::stderr(), "the store: {error:#}");
                 }
             });
         }

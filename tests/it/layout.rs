@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 /// Lowest first. A module may name its own layer and those below. The longest match places it.
 const LAYERS: [(&str, &str); 6] = [
-    ("helpers", "committed words"),
+    ("helpers", "committed tool words"),
     (
         "the model",
         "cloud cluster credentials issuer metal::record provider puppet recipe secrets \

@@ -1,7 +1,7 @@
 //! kbuild as its users run it. Tests marked `ignore` need what `tests/run` sets up, and those in a
 //! module named `full` run only with `tests/run --full`.
 
-#![allow(clippy::unwrap_used)]
+#![allow(clippy::unwrap_used, clippy::disallowed_macros)]
 
 mod access;
 mod agent;
@@ -14,6 +14,7 @@ mod cache;
 mod capi;
 mod certs;
 mod ci;
+mod cli;
 mod cloud;
 mod cloud_nodes;
 mod cluster;

@@ -1,7 +1,7 @@
 //! `plan` and `reapply`, against real ssh servers.
 
 mod claim;
-mod rollout;
+pub mod rollout;
 pub mod sshd;
 
 use std::fs;

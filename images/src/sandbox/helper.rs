@@ -1,5 +1,8 @@
 //! The two processes that kbuild starts to be the sandbox.
 
+// Their standard output is a pipe to kbuild.
+#![allow(clippy::disallowed_methods)]
+
 use std::io::{self, BufWriter, Write};
 use std::os::fd::{AsFd, AsRawFd};
 use std::process::{Command, ExitCode, Stdio};

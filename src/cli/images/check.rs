@@ -52,7 +52,7 @@ pub fn run(context: &Context, project: &Project, graph: &Graph, names: &[&str]) 
         return Ok(());
     }
     if context.globals.json {
-        // A closed pipe must not turn a difference into a success.
+        // A failure to print must not hide this one.
         let _ = output::json(&json!({ "differences": found }));
     }
     bail!(

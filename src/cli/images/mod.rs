@@ -24,7 +24,7 @@ pub(super) use build::{Builder, BuiltImage, build, pin};
 use known::Known;
 pub(super) use offer::offer;
 use publish::Publisher;
-pub(super) use sign::Signing;
+pub(super) use sign::{KEY_VARIABLE as SECURE_BOOT_KEY_VARIABLE, Signing};
 
 /// Build the node images, and print each pool's image ID
 #[derive(clap::Args)]

@@ -15,7 +15,7 @@ use crate::cli::project::Project;
 use crate::cli::{Context, Exit};
 use crate::secure_boot::{Certificate, Key, parse_key};
 
-const KEY_VARIABLE: &str = "KBUILD_SECURE_BOOT_KEY_FILE";
+pub const KEY_VARIABLE: &str = "KBUILD_SECURE_BOOT_KEY_FILE";
 
 /// Read on first use and never again, since it may come from a pipe.
 static PAIR: OnceLock<Result<Option<RsaKeyPair>, String>> = OnceLock::new();

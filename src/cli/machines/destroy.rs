@@ -84,7 +84,7 @@ pub fn run(session: &Session, args: &Args) -> Result<()> {
             take_down(writer, &args.pools, &mut ancestors, survey)
         })?;
         if session.context.globals.json && !lines.is_empty() {
-            // The time-out matters more than a reader that has gone.
+            // A failure to print must not hide this one.
             let _ = output::json(&json!({ "server": session.server.name, "waiting_for": lines }));
         }
         watch::conclude(args.timeout, &lines)?;

@@ -40,11 +40,7 @@ pub fn show(session: &Session, changes: &[Change]) -> Result<()> {
     let lines = shown.flat_map(|change| describe(change, globals.verbose > 0));
     let text = String::from_iter(lines.map(|line| printable(&line) + "\n"));
     if !globals.json {
-        // A reader that has gone would end the run as a success, with nothing done.
-        return match output::bytes(text.as_bytes()) {
-            Err(error) if error.is::<output::ClosedPipe>() => Ok(()),
-            printed => printed,
-        };
+        return output::bytes(text.as_bytes());
     }
     if output::can_ask() && !globals.yes {
         output::note(text.trim_end());

@@ -62,7 +62,7 @@ impl Log {
                 format!("{time} {label}{host}{text}")
             }
         };
-        // A reader that has gone must not end an installation.
+        // A full disk under the log must not end an installation.
         let _ = output::line(&line);
     }
 

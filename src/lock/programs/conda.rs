@@ -7,7 +7,7 @@ use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use kbuild_images::Arch;
 use kbuild_store::download::{Address, Downloader, Sha256, Unavailable, Wanted};
 use kbuild_store::{Graph, Unit};
@@ -15,8 +15,10 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use super::{LockedFile, Product, Unserved};
+use crate::tool;
 
 const CLIENTS: [&str; 3] = ["micromamba", "mamba", "conda"];
+const NO_CLIENT: &str = "there is no conda client on PATH; install micromamba, mamba or conda";
 /// The images' glibc, which stands in for this machine's when the client solves.
 const GLIBC: &str = "2.41";
 
@@ -175,10 +177,15 @@ impl<'a> Conda<'a> {
                 .filter_map(|r| Record::deserialize(r).ok())
                 .collect());
         }
-        bail!(Unserved(
-            "there is no conda client on PATH; install micromamba, mamba or conda".to_owned()
-        ))
+        bail!(Unserved(NO_CLIENT.to_owned()))
     }
+}
+
+/// The one that would be asked.
+pub fn client() -> Result<PathBuf> {
+    let path = tool::user_path();
+    let found = CLIENTS.into_iter().find_map(|it| tool::find(it, &path));
+    found.context(NO_CLIENT)
 }
 
 fn platform(arch: Arch) -> &'static str {

@@ -7,19 +7,20 @@ mod choose;
 mod conda;
 mod release;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::{Result, bail};
 use kbuild_images::Arch;
 use kbuild_images::install::Programs;
 use kbuild_store::download::{Checksum, Downloader, Sha256, Unavailable, Wanted};
-use kbuild_store::{Blob, Graph};
+use kbuild_store::{Blob, Graph, Store};
 use serde::{Deserialize, Deserializer, Serialize, de};
 
 use super::Lock;
-use crate::cluster::{Image, KubernetesSource as Source, KubernetesVersion};
+use crate::cluster::{Cluster, Image, KubernetesSource as Source, KubernetesVersion};
 pub(super) use choose::Wish;
 use conda::Conda;
+pub use conda::client as conda_client;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -145,7 +146,34 @@ fn is_unserved(error: &anyhow::Error) -> bool {
     error.is::<Unserved>() || error.is::<Unavailable>()
 }
 
+/// Those that the cluster's images hold, or that its stock images fetch.
+pub fn products(cluster: &Cluster) -> BTreeSet<Product> {
+    let held = cluster.images.values().flat_map(Product::of).copied();
+    let fetched = (cluster.stock_pools()).flat_map(|(pool, _)| super::stock::products(pool));
+    held.chain(fetched).collect()
+}
+
 impl Lock {
+    /// Whether a build would stop without a conda client. This writes nothing.
+    pub fn needs_conda(&self, cluster: &Cluster, store: Option<&Store>) -> bool {
+        let sources = &cluster.sources.kubernetes;
+        let is_stored = |file: &LockedFile| {
+            let record =
+                (store.zip(file.checksum().key().ok())).and_then(|(it, key)| it.record(key));
+            (store.zip(record))
+                .is_some_and(|(it, record)| record.objects.iter().all(|&one| it.contains(one)))
+        };
+        let is_to_fetch = |locked: &LockedProduct| {
+            locked.source == Source::CondaForge && !locked.files.values().flatten().all(is_stored)
+        };
+        products(cluster).into_iter().any(|product| {
+            match (self.programs.get(&product)).filter(|it| sources.contains(&it.source)) {
+                Some(locked) => is_to_fetch(locked),
+                None => !product.is_optional() && !sources.contains(&Source::Release),
+            }
+        })
+    }
+
     /// The downloads that hold `products` for `arch`.
     pub fn programs(&self, products: &[Product], arch: Arch) -> Vec<Programs> {
         let describe = |(product, locked, file): (Product, &LockedProduct, &LockedFile)| Programs {
