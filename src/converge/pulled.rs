@@ -25,11 +25,9 @@ use crate::kubernetes::{is_servers_check, seats};
 use crate::plan::rollout::{Command, Condition, Cordon, Event, Impact, Member, Step, Work};
 use crate::plan::{HostPlan, NodeState, Survey};
 use crate::pull::{Move, named_releases};
-use crate::puppet;
 
 /// Besides a few intervals, for a node to see the pointer.
 const NOTICING: Duration = Duration::from_secs(10);
-const APPLYING: Duration = Duration::from_secs(600);
 /// With no node that has taken the release, more silent ones point to the store, not to scaling.
 const MOST_UNANSWERED: usize = 3;
 
@@ -272,7 +270,7 @@ impl PulledTarget<'_> {
                     None => {}
                 }
             }
-            let mut applying = APPLYING + puppet::service::extra_time(self.course.goal.pool);
+            let mut applying = self.course.goal.time_to_settle();
             let is_held_up =
                 matches!(&read, Ok(Some(it)) if !it.is_applying && it.problem.is_some());
             if self.plan.switch.is_some() && !is_held_up {

@@ -11,7 +11,6 @@ use super::exchange;
 use super::gateway::{Door, Gateway};
 use super::vault::Vault;
 use crate::plan::Goal;
-use crate::puppet;
 use crate::remote::Session;
 
 /// Seconds: enough for two logins that time out, through a bastion.
@@ -30,7 +29,7 @@ impl Push<'_> {
         let session = persist(LOGIN_PATIENCE, || {
             self.gateway.remote.connect(self.goal.host)
         })?;
-        session.wait_longer(puppet::service::extra_time(self.goal.pool))?;
+        session.wait_longer(self.goal.time_to_settle())?;
         Ok(session)
     }
 

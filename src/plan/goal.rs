@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Deref;
 use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::Result;
 use kbuild_agent::config::{Account, NodePath, UnitName};
@@ -17,6 +18,8 @@ use crate::pki::{self, Reason};
 use crate::secrets::{Name, Secrets, Version};
 
 const RECORD_VERSION: u32 = 1;
+/// How long the agent lets a unit take to start.
+const UNIT_START: Duration = Duration::from_secs(300);
 
 pub struct Goal<'a> {
     pub host: &'a Host,
@@ -137,6 +140,13 @@ impl Stack<'_> {
     /// The pool's, then the host's.
     pub fn layers(&self) -> impl DoubleEndedIterator<Item = &Layer> {
         std::iter::once(&*self.shared).chain(&self.own)
+    }
+
+    /// How long an agent may wait for units and checks: once to apply it, and again to go back.
+    pub fn time_to_settle(&self) -> Duration {
+        let checks = self.layers().flat_map(|layer| layer.bundle.checks.values());
+        let longest = checks.map(|check| check.timeout.duration()).max();
+        2 * (UNIT_START + longest.unwrap_or_default())
     }
 
     /// The secrets that it refers to, at their versions.

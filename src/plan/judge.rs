@@ -8,8 +8,8 @@ use kbuild_agent::{Change, ChangeKind, Report, UnitAction};
 use super::causes::{self, few};
 use super::diff::{Differ, SIZE_LIMIT};
 use super::{
-    Action, Answer, Goal, HostPlan, NodeState, Nodes, Plan, Stack, Survey, issuer, node_patch,
-    strays,
+    Action, Answer, Goal, HostPlan, NodeState, Nodes, Plan, Stack, Survey, issuer, members,
+    node_patch, strays,
 };
 use crate::cluster::Cluster;
 use crate::node::Entry;
@@ -20,9 +20,9 @@ impl Plan {
         let mut differ = Differ::default();
         let hosts = goals.iter().map(|goal| judge(goal, survey, &mut differ));
         let mut hosts: Vec<_> = hosts.collect();
-        super::members::add_causes(cluster, &survey.membership, &mut hosts);
+        members::add_causes(cluster, &survey.membership, &mut hosts);
         let mut warnings = warnings(goals, &hosts, survey);
-        warnings.extend(super::members::warning(&survey.membership));
+        warnings.extend(members::warning(&survey.membership));
         warnings.extend(issuer::overtakes(cluster, goals, survey));
         Self {
             warnings,
@@ -103,7 +103,7 @@ pub(super) fn from_report(goal: &Stack, report: &Report, differ: &mut Differ) ->
             .filter_map(|change| diff(goal, change, differ))
             .collect(),
         failed_before: (report.failed_before.as_ref()).map(|failure| failure.why.clone()),
-        stale: issuer::voids_tokens(goal, report),
+        stale: issuer::voids_tokens(goal, report).or_else(|| members::leaves_data(goal, report)),
         needs_apply: true,
         ..idle
     }

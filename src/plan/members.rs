@@ -1,7 +1,10 @@
 //! Changes to etcd's members, as causes of the hosts that they concern. So whatever shows, saves or
 //! compares a plan has them too.
 
-use super::HostPlan;
+use kbuild_agent::Report;
+
+use super::goal::Record;
+use super::{HostPlan, Stack};
 use crate::cluster::Cluster;
 use crate::etcd::membership::Membership;
 use crate::kubernetes::etcd_members;
@@ -24,4 +27,21 @@ pub(super) fn add_causes(cluster: &Cluster, membership: &Membership, hosts: &mut
 pub(super) fn warning(membership: &Membership) -> Option<String> {
     let why = membership.refusal.as_ref()?;
     Some(format!("etcd's members cannot be changed now: {why}"))
+}
+
+/// Why applying `goal` would start a member without the data that it has.
+pub(super) fn leaves_data(goal: &Stack, report: &Report) -> Option<String> {
+    const UNIT: &str = "/etc/systemd/system/etcd.service";
+    let new = &goal.entry(UNIT)?.inputs;
+    let record = Record::parse(&report.recorded_inputs)?;
+    let old = &record.files.get(UNIT)?.inputs;
+    ["data-dir", "wal-dir"].into_iter().find_map(|flag| {
+        let [from, to] = [old, new].map(|all| all.get(flag).map_or("unset", |it| &it.value));
+        (from != to).then(|| {
+            format!(
+                "etcd's {flag} would change from {from} to {to}, and the member would start empty, \
+                 since kbuild moves no data; undo that edit (unless you have moved the data yourself)"
+            )
+        })
+    })
 }

@@ -4,8 +4,6 @@
 //! blames on the new generation however the last run ended. The unit counts as started at once, since
 //! the agent allows only minutes for that; it is the first check that waits for the run.
 
-use std::time::Duration;
-
 use anyhow::Result;
 
 use crate::cluster::{Check, Cluster, Content, Pool, Probe, Span};
@@ -78,10 +76,4 @@ pub fn add_to(bundle: &mut Bundle, cluster: &Cluster, pool: &Pool) -> Result<()>
 /// Whether the agent calls one of the above so.
 pub fn is_named(name: &str) -> bool {
     name.starts_with(UNIT) || name.strip_prefix("check ") == Some(SUCCEEDED)
-}
-
-/// How much longer a change may take on a host of `pool`: a run, and another to go back.
-pub fn extra_time(pool: &Pool) -> Duration {
-    let margin = Duration::from_secs(MARGIN_SECONDS.into());
-    (pool.puppet.as_ref()).map_or(Duration::ZERO, |it| 2 * (it.timeout.duration() + margin))
 }

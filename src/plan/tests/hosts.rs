@@ -227,3 +227,11 @@ fn a_selection_narrows_and_refuses_what_selects_nothing() {
         &["cp-1 is not in pool workers"],
     );
 }
+
+#[test]
+fn a_host_is_given_time_for_its_slowest_check_and_for_going_back() {
+    let time = |world: World| world.goals()[0].time_to_settle().as_secs();
+    let plain = World::new(PLAIN);
+    let checks = "checks.a = { command = ['true'], timeout = '1h' }\nchecks.b.command = ['true']";
+    assert_eq!(time(plain.with(checks)), time(plain) + 2 * 3600);
+}

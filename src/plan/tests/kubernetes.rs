@@ -84,3 +84,30 @@ fn a_new_issuer_minds_the_tokens_of_running_servers() {
     assert_eq!(refusal(kept.plan_over(&by_flag)), None);
     assert_eq!(refusal(by_flag.plan_over(&base)), None);
 }
+
+#[test]
+fn moving_etcds_data_is_refused_but_a_new_member_may_keep_it_anywhere() {
+    let base = World::new(SPEC);
+    let with = |flag: &str| base.with(&format!("[roles.control-plane.etcd]\n{flag}"));
+    let refusal = |plan: Plan| plan.hosts[0].stale.clone();
+    for flag in ["data-dir", "wal-dir"] {
+        let moved = with(&format!("{flag} = '/var/fast'"));
+        assert_holds(
+            &refusal(moved.plan_over(&base)).unwrap(),
+            &[flag, "to /var/fast"],
+        );
+        assert_holds(
+            &refusal(base.plan_over(&moved)).unwrap(),
+            &["from /var/fast"],
+        );
+        assert_eq!(
+            refusal(moved.with("snapshot-count = 5").plan_over(&moved)),
+            None
+        );
+    }
+    let spelt_out = with(&format!(
+        "data-dir = '{}'\nsnapshot-count = 5",
+        crate::kubernetes::ETCD_DATA
+    ));
+    assert_eq!(refusal(spelt_out.plan_over(&base)), None);
+}
