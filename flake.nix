@@ -14,6 +14,9 @@
         inherit (manifest.workspace.package) version;
         src = self;
         cargoLock.lockFile = ./Cargo.lock;
+        postInstall = ''
+          bash scripts/write-share $out/bin/kbuild $out/share
+        '';
         meta = {
           inherit (manifest.package) description;
           mainProgram = "kbuild";
@@ -33,6 +36,10 @@
       # Building the package runs `cargo test`.
       checks = forEachSystem (system: pkgs: {
         package = self.packages.${system}.default;
+        scripts = pkgs.runCommand "kbuild-scripts" { nativeBuildInputs = [ pkgs.shellcheck ]; } ''
+          cd ${self} && grep -rlIZ '^#!/.*sh$' --exclude='*.rs' --exclude='*.md' . | xargs -0 shellcheck --external-sources
+          touch $out
+        '';
         format = pkgs.runCommand "kbuild-format" { nativeBuildInputs = [ pkgs.cargo pkgs.rustfmt ]; } ''
           cd ${self} && cargo fmt --all --check && touch $out
         '';
