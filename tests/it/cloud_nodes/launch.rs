@@ -52,6 +52,8 @@ impl Site {
 
     fn on_machine(&self, program: &str) -> Command {
         let mut command = self.project.command(program);
+        // Its credentials come from the mock that `machine` names.
+        command.env_remove("AWS_EC2_METADATA_DISABLED");
         command.envs(self.machine.clone());
         command
     }

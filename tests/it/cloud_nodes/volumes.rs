@@ -213,6 +213,7 @@ mod full {
             let mut agent = machine.agent(words);
             agent.env("AWS_ENDPOINT_URL", aws.url());
             agent.env("AWS_EC2_METADATA_SERVICE_ENDPOINT", metadata.url());
+            agent.env_remove("AWS_EC2_METADATA_DISABLED");
             agent
         };
         let another_seats = create(1);
