@@ -19,3 +19,8 @@ pub fn some_of<'a>(names: impl ExactSizeIterator<Item = &'a str>, shown: usize) 
 pub fn printable(text: &str) -> String {
     text.replace(|c: char| c.is_control() && c != '\t', " ")
 }
+
+/// The same for a failure that quotes a log: its later lines are indented, so none passes for kbuild's.
+pub fn quoted_lines(text: &str) -> String {
+    Vec::from_iter(text.trim_end().lines().map(printable)).join("\n    | ")
+}

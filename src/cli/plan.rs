@@ -17,7 +17,7 @@ use crate::machines::client::Choice;
 use crate::plan::against::{self, Version};
 use crate::plan::{Goal, HostPlan, Plan, PlanFile, Selection};
 use crate::secrets::Secrets;
-use crate::words::{printable, some_of};
+use crate::words::{printable, quoted_lines, some_of};
 
 /// Show what would change on each host, and why
 ///
@@ -226,7 +226,9 @@ pub fn error_lines<'a>(
 ) -> Vec<String> {
     let mut lines = grouped(hosts.filter_map(|(name, why)| Some((name, why?))));
     lines.extend(
-        pools.filter_map(|(name, why)| Some(format!("{}: {}", pool_label(name), printable(why?)))),
+        pools.filter_map(|(name, why)| {
+            Some(format!("{}: {}", pool_label(name), quoted_lines(why?)))
+        }),
     );
     lines
 }
@@ -251,7 +253,7 @@ pub fn grouped<'a>(pairs: impl Iterator<Item = (&'a str, &'a str)>) -> Vec<Strin
     let mut groups = Vec::from_iter(hosts);
     groups.sort_by_key(|(_, hosts)| hosts.first().copied());
     let line = |(text, hosts): (&str, Vec<&str>)| {
-        format!("{}: {}", some_of(hosts.into_iter(), 8), printable(text))
+        format!("{}: {}", some_of(hosts.into_iter(), 8), quoted_lines(text))
     };
     groups.into_iter().map(line).collect()
 }

@@ -83,7 +83,7 @@ pub fn one_host(context: &Context, name: &str) -> Result<()> {
     let (plan, unfinished) = converge(context, &pinned(context)?, &args)?;
     let errors = plan.hosts.into_iter().filter_map(|it| it.error);
     match unfinished.into_iter().map(|it| it.why).chain(errors).next() {
-        Some(why) => anyhow::bail!("{name}: {}", crate::plan::printable(&why)),
+        Some(why) => anyhow::bail!("{name}: {}", crate::words::quoted_lines(&why)),
         None => Ok(()),
     }
 }

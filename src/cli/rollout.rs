@@ -12,7 +12,7 @@ use super::{Context, Exit, output};
 use crate::cluster::Name;
 use crate::converge::{Comparison, Unfinished, Watcher};
 use crate::plan::rollout::{Outcome, Step};
-use crate::plan::{Plan, Selection};
+use crate::plan::{HostPlan, Plan, Selection};
 use crate::words::{printable, some_of};
 
 pub fn check_selection(selection: &Selection, project: &Project) -> Result<(), Exit> {
@@ -55,9 +55,8 @@ pub fn report(
         }
     }
     let printed = context.globals.json.then(|| output::json(&plan));
-    // Diffs are for deciding; afterwards they would bury the outcome.
     if context.globals.verbose == 0 {
-        (plan.hosts.iter_mut().chain(&mut plan.pools)).for_each(|host| host.diffs.clear());
+        (plan.hosts.iter_mut().chain(&mut plan.pools)).for_each(HostPlan::abridge);
     }
     let is_waiting = |is_pool, name: &Name| find(is_pool, name).is_some_and(|one| one.is_waiting);
     let hosts = plan

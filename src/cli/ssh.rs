@@ -101,7 +101,7 @@ fn find_in_cloud<'a>(
         ([], Some(pool)) => anyhow::bail!("the pool {} has no running machine", pool.name),
         ([], None) => Err(Exit::WrongCall(unknown).into()),
         (several, _) => {
-            let names = crate::plan::some_of(several.iter().map(|it| it.name.as_str()), 8);
+            let names = crate::words::some_of(several.iter().map(|it| it.name.as_str()), 8);
             Err(Exit::WrongCall(format!("{typed:?} fits several hosts: {names}")).into())
         }
     }

@@ -40,7 +40,7 @@ impl Obstacles {
         }
         if !lines.is_empty() {
             bail!(Self(Vec::from_iter(
-                lines.iter().map(|it| crate::plan::printable(it))
+                lines.iter().map(|it| crate::words::printable(it))
             )));
         }
         Ok(())

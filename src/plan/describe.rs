@@ -3,10 +3,11 @@
 use std::collections::{BTreeMap, HashMap, HashSet};
 
 use super::{Action, HostPlan, Plan, StrayKind};
-use crate::words::{printable, some_of};
+use crate::words::{printable, quoted_lines, some_of};
 
 const MOST_NAMES: usize = 8;
 const MOST_SUBSETS: usize = 10;
+const MOST_CAUSES_AFTERWARDS: usize = 25;
 const MOST_DIFF_LINES: usize = 100;
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -107,6 +108,16 @@ impl Plan {
     }
 }
 
+impl HostPlan {
+    /// Diffs and long lists are for deciding; afterwards they would bury the outcome.
+    pub fn abridge(&mut self) {
+        self.diffs.clear();
+        if self.causes.len() > MOST_CAUSES_AFTERWARDS {
+            self.causes = vec![format!("{} changes", self.causes.len())];
+        }
+    }
+}
+
 fn heading(host: &HostPlan) -> String {
     match host.action {
         Action::Unreachable => host.action.name().into(),
@@ -190,10 +201,11 @@ impl Page {
         match item {
             Item::Cause(cause) => self.add(indent, cause),
             Item::Stale(why) => self.add(indent, &format!("refused without --force: {why}")),
-            Item::FailedBefore(why) => self.add(
-                indent,
-                &format!("not applied again without --retry, since this config failed here: {why}"),
-            ),
+            Item::FailedBefore(why) => {
+                let text = "not applied again without --retry, since this config failed here";
+                let text = quoted_lines(&format!("{text}: {why}"));
+                text.lines().for_each(|line| self.add(indent, line));
+            }
             Item::Diff(diff) => {
                 let count = diff.lines().count();
                 let shown = self.most(MOST_DIFF_LINES, count);

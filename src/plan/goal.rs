@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 use time::OffsetDateTime;
 
 use super::Selection;
-use crate::cluster::{self, Cluster, Host, Pool, User};
+use crate::cluster::{self, Cluster, Host, Pool, SshKey, User};
 use crate::node::{self, Entry, Inputs, Layer, UnitState};
 use crate::pki::{self, Reason};
 use crate::secrets::{Name, Secrets, Version};
@@ -46,6 +46,8 @@ pub struct Stack<'a> {
     pub own: Option<Layer>,
     /// The cluster's certificates and keys that are due or about to expire, whoever holds them.
     pub(super) due: Arc<BTreeMap<Name, Reason>>,
+    /// The ssh keys in a listed host's user data, which no config can take back.
+    pub(super) logins: &'a [SshKey],
 }
 
 /// Why each file of a generation is as it is. A node keeps it for the next plan.
@@ -53,6 +55,8 @@ pub struct Stack<'a> {
 pub(super) struct Record {
     version: u32,
     pub files: BTreeMap<String, RecordedFile>,
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub logins: BTreeSet<Digest>,
 }
 
 #[derive(Debug, Default, Serialize, Deserialize)]
@@ -115,6 +119,7 @@ impl<'a> Goal<'a> {
                     shared: shared.clone(),
                     own: (!own.is_empty()).then_some(own),
                     due: due.clone(),
+                    logins: &cluster.ssh.authorized_keys,
                 };
                 anyhow::Ok(Self { host, stack })
             })?);
@@ -183,7 +188,17 @@ impl Stack<'_> {
         serde_json::json!(Record {
             version: RECORD_VERSION,
             files: files.collect(),
+            logins: self.login_ids(),
         })
+    }
+
+    /// They leave out the keys' comments.
+    pub(super) fn login_ids(&self) -> BTreeSet<Digest> {
+        let bodies = self
+            .logins
+            .iter()
+            .filter_map(|key| key.split_whitespace().nth(1));
+        bodies.map(|body| Digest::of(body.as_bytes())).collect()
     }
 
     pub(super) fn entry(&self, path: &str) -> Option<&Entry> {

@@ -14,6 +14,7 @@ mod goal;
 mod images;
 mod issuer;
 mod judge;
+mod logins;
 mod machines;
 mod markdown;
 mod members;
@@ -35,7 +36,6 @@ use kbuild_agent::Change;
 use kbuild_store::Digest;
 use serde::{Deserialize, Serialize};
 
-pub use crate::words::{printable, some_of};
 pub use file::PlanFile;
 pub use goal::{Goal, Stack};
 pub use images::{NoImage, Shift, Switch, WantedImage, WantedImages};

@@ -102,6 +102,7 @@ impl<'a> PoolGoal<'a> {
                     shared: shared.into(),
                     own: (!own.is_empty()).then_some(own),
                     due: due.clone(),
+                    logins: &[],
                 },
                 image: ImageGoal::default(),
                 root: keys::root(secrets)?,
@@ -217,6 +218,7 @@ impl<'a> PoolGoal<'a> {
             shared,
             own,
             due: Arc::default(),
+            logins: &[],
         })
     }
 }

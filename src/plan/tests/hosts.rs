@@ -235,3 +235,38 @@ fn a_host_is_given_time_for_its_slowest_check_and_for_going_back() {
     let checks = "checks.a = { command = ['true'], timeout = '1h' }\nchecks.b.command = ['true']";
     assert_eq!(time(plain.with(checks)), time(plain) + 2 * 3600);
 }
+
+#[test]
+fn a_key_that_leaves_the_spec_is_said_to_stay_on_the_hosts() {
+    let key = "ssh-ed25519 AAAAC3NzaC1lZDI1NTE5AAAAIAEBAQEBAQEBAQEBAQEBAQEBAQEBAQEBAQEBAQEBAQEB";
+    let none = World::new(PLAIN);
+    let with = |comment| none.with(&format!("[ssh]\nauthorized_keys = ['{key} {comment}']"));
+    let warned = |new: &World, old: &World| new.plan_over(old).warnings.concat();
+    assert_holds(
+        &warned(&none, &with("laptop")),
+        &["may still log in to a, b"],
+    );
+    assert_eq!(warned(&with("laptop"), &none), "");
+    assert_eq!(warned(&with("desk"), &with("laptop")), "");
+    let managed = none.with("files.'/root/.ssh/authorized_keys'.text = ''");
+    assert_eq!(warned(&managed, &with("laptop")), "");
+}
+
+#[test]
+fn a_quoted_log_keeps_its_lines_and_a_long_list_is_counted_afterwards() {
+    let old = World::new(PLAIN);
+    let files = String::from_iter((0..30).map(|n| format!("files.'/etc/f{n}'.text = ''\n")));
+    let mut plan = old.with(&files).plan_over(&old);
+    plan.hosts[0].failed_before = Some("x.service failed\nbad \x1b[2Jflag\n".into());
+    let text = plan.describe("to change", false);
+    assert_holds(
+        &text,
+        &["/etc/f29", "x.service failed\n", "| bad  [2Jflag\n"],
+    );
+    plan.hosts.iter_mut().for_each(HostPlan::abridge);
+    let text = plan.describe("changed", false);
+    assert!(
+        text.contains("30 changes") && !text.contains("/etc/f"),
+        "{text}"
+    );
+}
