@@ -135,7 +135,10 @@ impl PlanFile {
             let more = lines.split_off(MOST_DIFFERENCES).len();
             lines.push(format!("  and {more} more"));
         }
-        let lines: Vec<_> = lines.iter().map(|line| super::printable(line)).collect();
+        let lines: Vec<_> = lines
+            .iter()
+            .map(|line| crate::words::printable(line))
+            .collect();
         bail!(
             "the plan is out of date, so nothing was changed; make and review another\n{}",
             lines.join("\n")
