@@ -60,7 +60,11 @@ impl Bundle {
         let mut archive = tar::Archive::new(BufReader::new(&file));
         // Raw, so that no long name is read into memory.
         let readable = archive.entries_with_seek()?.raw(true).map_while(Result::ok);
-        for entry in readable.take(MOST_ENTRIES) {
+        for (count, entry) in readable.enumerate() {
+            ensure!(
+                count < MOST_ENTRIES,
+                "it is over the limit of {MOST_ENTRIES} entries"
+            );
             let start = entry.raw_file_position();
             let key = String::from_utf8_lossy(&entry.path_bytes()).into_owned();
             entries.insert(
@@ -100,7 +104,8 @@ impl Bucket for Bundle {
         let Some(entry) = self.entries.get(key) else {
             return Ok(None);
         };
-        let [start, end] = [range.start, range.end].map(|at| (entry.start + at).min(entry.end));
+        let [start, end] =
+            [range.start, range.end].map(|at| entry.start.saturating_add(at).min(entry.end));
         let mut bytes = vec![0; end.saturating_sub(start) as usize];
         self.file.read_exact_at(&mut bytes, start)?;
         Ok(Some(bytes))

@@ -1,14 +1,21 @@
 //! Reads a `.deb`: an ar archive of `debian-binary`, `control.tar` and `data.tar`, in that order.
 
 use std::collections::BTreeMap;
-use std::io::{self, BufRead, BufReader, Read};
+use std::io::{self, BufReader, Read};
+use std::ops::ControlFlow;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, ensure};
+
+use crate::compression::decoder;
+use crate::tarball::{self, Entry, Limits};
 
 /// Scripts and lists together. The largest in Debian are a few MiB.
-const MAX_CONTROL_BYTES: u64 = 64 << 20;
-/// Enough for `xz -9`, which needs 65 MiB.
-const MAX_XZ_MEMORY: u64 = 256 << 20;
+const CONTROL: Limits = Limits {
+    entries: 1000,
+    bytes: 64 << 20,
+};
+/// Zeros that fill a tar file's last record.
+const MAX_PADDING: u64 = 1 << 20;
 
 pub struct Deb<R> {
     /// The files of `control.tar` by name, such as `control` and `postinst`.
@@ -24,47 +31,51 @@ impl<R: Read> Deb<R> {
             rest.read_exact(&mut magic).is_ok() && magic == *b"!<arch>\n",
             "it is not a Debian package"
         );
-        let (name, size) = seek_member(&mut rest, "control.tar")?;
-        let mut member = (&mut rest).take(size);
         let mut control = BTreeMap::new();
-        let bounded = decoder(&name, &mut member)?.take(MAX_CONTROL_BYTES);
-        for entry in tar::Archive::new(bounded).entries()? {
-            let mut entry = entry.context("its control.tar is damaged, or larger than 64 MiB")?;
-            if entry.header().entry_type().is_file() {
-                let path = String::from_utf8_lossy(&entry.path_bytes()).into_owned();
+        walk_member(&mut rest, "control.tar", CONTROL, |entry| {
+            if entry.header.entry_type().is_file() {
+                let path = String::from_utf8_lossy(&entry.path);
                 let mut bytes = Vec::new();
-                entry.read_to_end(&mut bytes)?;
+                entry.data.read_to_end(&mut bytes)?;
                 control.insert(path.trim_start_matches("./").to_owned(), bytes);
             }
-        }
-        let unread = member.limit();
-        skip(&mut rest, unread + size % 2)?;
+            Ok(())
+        })?;
         Ok(Self { control, rest })
     }
 
-    /// The files that the package installs.
-    pub fn data<'a>(mut self) -> Result<tar::Archive<Box<dyn Read + 'a>>>
-    where
-        R: 'a,
-    {
-        let (name, size) = seek_member(&mut self.rest, "data.tar")?;
-        Ok(tar::Archive::new(decoder(&name, self.rest.take(size))?))
+    /// Visits the files that the package installs.
+    pub(crate) fn walk_data(
+        mut self,
+        limits: Limits,
+        visit: impl FnMut(Entry) -> Result<()>,
+    ) -> Result<()> {
+        walk_member(&mut self.rest, "data.tar", limits, visit)
     }
 }
 
-/// Decompresses `source` as the ending of `name` says. A name with no such ending is left alone.
-pub fn decoder<'a>(name: &str, source: impl BufRead + 'a) -> Result<Box<dyn Read + 'a>> {
-    Ok(match name.rsplit_once('.').map(|(_, ending)| ending) {
-        Some("xz" | "lzma") => {
-            let flags = liblzma::stream::CONCATENATED;
-            let stream = liblzma::stream::Stream::new_auto_decoder(MAX_XZ_MEMORY, flags)?;
-            Box::new(liblzma::bufread::XzDecoder::new_stream(source, stream))
-        }
-        Some("gz") => Box::new(flate2::bufread::MultiGzDecoder::new(source)),
-        Some("zst") => Box::new(zstd::Decoder::with_buffer(source)?),
-        Some("bz2") => bail!("{name} is compressed with bzip2; repack it with xz, zstd or gzip"),
-        _ => Box::new(source),
-    })
+/// Reads the next member whose name starts with `stem`, to its end.
+fn walk_member(
+    source: &mut BufReader<impl Read>,
+    stem: &str,
+    limits: Limits,
+    mut visit: impl FnMut(Entry) -> Result<()>,
+) -> Result<()> {
+    let (name, size) = seek_member(source, stem)?;
+    let mut member = source.by_ref().take(size);
+    let mut read = || {
+        let mut tar = decoder(&name, &mut member)?;
+        tarball::walk(&mut tar, limits, |entry| {
+            visit(entry).map(ControlFlow::Continue)
+        })?;
+        // A decoder checks its stream's sum only at the end.
+        anyhow::Ok(skip(&mut tar, MAX_PADDING)?)
+    };
+    read().with_context(|| format!("in its {stem}"))?;
+    let unread = member.limit();
+    ensure!(skip(source, unread)? == unread, "its {stem} is cut short");
+    skip(source, size % 2)?;
+    Ok(())
 }
 
 /// Moves to the start of the next member whose name starts with `stem`; gives its name and size.

@@ -32,7 +32,7 @@ impl Inventory {
     pub fn of(tree: &Tree, reader: &ContentReader) -> Result<Self> {
         // A recipe may have removed either.
         let text = |path: &str| match tree.content(path) {
-            Ok(content) => anyhow::Ok(String::from_utf8_lossy(&reader.read(content)?).into_owned()),
+            Ok(content) => reader.text(path, content),
             Err(_) => Ok(String::new()),
         };
         let (os_release, status) = (text("/usr/lib/os-release")?, text("/var/lib/dpkg/status")?);

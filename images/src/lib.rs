@@ -6,6 +6,7 @@
 
 mod arch;
 pub mod boot;
+pub mod compression;
 pub mod containers;
 pub mod content;
 pub mod deb;
@@ -18,6 +19,7 @@ pub mod inventory;
 pub mod listing;
 pub mod sandbox;
 pub mod secure_boot;
+mod tarball;
 pub mod tree;
 pub mod verity;
 

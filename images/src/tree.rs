@@ -14,6 +14,9 @@ use crate::content::Content;
 const MAX_LINKS: usize = 40;
 const MAX_NAME: usize = 255;
 pub(crate) const MAX_PATH: usize = 4095;
+/// One deep path stands for all its directories, so these count what is made, not what is asked for.
+const MAX_ENTRIES: usize = 2_000_000;
+const MAX_PATH_BYTES: usize = 256 << 20;
 
 #[derive(Clone, Debug)]
 pub struct Node {
@@ -73,12 +76,15 @@ impl Node {
 #[derive(Clone, Debug)]
 pub struct Tree {
     nodes: BTreeMap<String, Node>,
+    /// Of all the paths that it has ever held.
+    path_bytes: usize,
 }
 
 impl Default for Tree {
     fn default() -> Self {
         Self {
             nodes: BTreeMap::from([("/".to_owned(), Node::directory())]),
+            path_bytes: 0,
         }
     }
 }
@@ -208,7 +214,11 @@ impl Tree {
         }
         self.make_directories(split(&real).0)
             .with_context(|| format!("cannot make {path}"))?;
-        self.nodes.insert(real.clone(), node);
+        self.put(&real, node);
+        ensure!(
+            self.nodes.len() <= MAX_ENTRIES && self.path_bytes <= MAX_PATH_BYTES,
+            "the files are over the limit of {MAX_ENTRIES}, or of 256 MiB for all their paths"
+        );
         Ok(real)
     }
 
@@ -229,13 +239,19 @@ impl Tree {
         true
     }
 
+    fn put(&mut self, real: &str, node: Node) {
+        if self.nodes.insert(real.to_owned(), node).is_none() {
+            self.path_bytes += real.len();
+        }
+    }
+
     fn make_directories(&mut self, real: &str) -> Result<()> {
         match self.nodes.get(real) {
             Some(node) if node.is_directory() => {}
             Some(_) => bail!("{real} is a file, not a directory"),
             None => {
                 self.make_directories(split(real).0)?;
-                self.nodes.insert(real.to_owned(), Node::directory());
+                self.put(real, Node::directory());
             }
         }
         Ok(())

@@ -15,7 +15,7 @@ use std::net::IpAddr;
 
 use anyhow::Result;
 
-pub use rfc2136::{Key, NameServer};
+pub use rfc2136::{Key, NameServer, wire};
 pub use route53::Route53;
 
 /// Of the changes among a plan's others.

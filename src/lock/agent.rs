@@ -160,7 +160,7 @@ fn find(dir: &Path, cluster: &Cluster, arch: Arch, blob: Blob) -> Result<Vec<u8>
     {
         let read = || {
             let file = std::io::BufReader::new(fs::File::open(&path)?);
-            let source = kbuild_images::deb::decoder(&path.to_string_lossy(), file)?;
+            let source = kbuild_images::compression::decoder(&path.to_string_lossy(), file)?;
             let mut bytes = Vec::new();
             source.take(blob.size).read_to_end(&mut bytes)?;
             anyhow::Ok(bytes)

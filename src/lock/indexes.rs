@@ -8,7 +8,7 @@ use std::time::SystemTime;
 
 use anyhow::{Context, Result, bail, ensure};
 use kbuild_images::Arch;
-use kbuild_images::deb::decoder;
+use kbuild_images::compression::decoder;
 use kbuild_images::debian::{Keyring, Release, Standing, Timestamp, parse_index, trim_index};
 use kbuild_store::download::{Address, Downloader, Unavailable, Wanted};
 use kbuild_store::{Blob, Graph, Step};
@@ -292,7 +292,7 @@ impl<'a> Loader<'a> {
         let source = decoder(form, BufReader::new(packed))?.take(MAX_INDEX_BYTES + 1);
         let (mut source, mut text) = (BufReader::with_capacity(1 << 20, source), store.writer()?);
         trim_index(&mut source, |line| Ok(text.append(line)?))
-            .with_context(|| format!("cannot decompress {name}"))?;
+            .with_context(|| format!("cannot read {name}"))?;
         ensure!(
             source.get_ref().limit() > 0,
             "{name} is larger than 512 MiB"

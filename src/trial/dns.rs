@@ -18,7 +18,7 @@ pub fn serve(socket: &UdpSocket, names: &BTreeMap<String, IpAddr>) {
     }
 }
 
-fn answer(query: &[u8], names: &BTreeMap<String, IpAddr>) -> Option<Vec<u8>> {
+pub fn answer(query: &[u8], names: &BTreeMap<String, IpAddr>) -> Option<Vec<u8>> {
     let (header, question) = query.split_first_chunk::<HEADER>()?;
     let (mut labels, mut rest) = (Vec::new(), question);
     while let (&length @ 1.., tail) = rest.split_first()? {

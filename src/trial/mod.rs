@@ -18,7 +18,7 @@
 
 mod balancer;
 pub mod cgroup;
-mod dns;
+pub mod dns;
 mod empty;
 mod inside;
 mod layout;

@@ -12,6 +12,8 @@ use serde::{Deserialize, Serialize};
 use crate::{Blob, Digest, Error, Output, Store};
 
 const ID_CHUNK: u64 = 1 << 20;
+/// Linux's own limit. No sum of two positions overflows.
+const MAX_SIZE: u64 = i64::MAX as u64;
 
 /// `length` bytes from `offset` in `object`, placed at `at` in the file.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -30,9 +32,32 @@ impl Piece {
 
 /// A file, built by appending. Pieces are in order, and what lies between them is zero.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(try_from = "Unchecked")]
 pub struct Pieces {
     size: u64,
     pieces: Vec<Piece>,
+}
+
+#[derive(Deserialize)]
+struct Unchecked {
+    size: u64,
+    pieces: Vec<Piece>,
+}
+
+impl TryFrom<Unchecked> for Pieces {
+    type Error = &'static str;
+
+    fn try_from(Unchecked { size, pieces }: Unchecked) -> Result<Self, Self::Error> {
+        let end = pieces.iter().try_fold(0, |end, piece| {
+            let in_object = piece.offset.checked_add(piece.length)?;
+            let is_sound = end <= piece.at && in_object <= piece.object.size.min(MAX_SIZE);
+            (piece.at.checked_add(piece.length)).filter(|_| is_sound)
+        });
+        match end {
+            Some(end) if end <= size && size <= MAX_SIZE => Ok(Self { size, pieces }),
+            _ => Err("its pieces overlap, or leave their objects or the file"),
+        }
+    }
 }
 
 impl Pieces {

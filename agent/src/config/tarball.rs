@@ -13,6 +13,11 @@ use crate::versioned;
 const VERSION: u32 = 1;
 const MANIFEST: &str = "manifest.json";
 const FILES: &str = "files";
+/// Room for the most files that a config may hold. It takes many times that once it is parsed.
+const MAX_MANIFEST: usize = 32 << 20;
+/// Of one member. The tar crate would hold a long name or a sparse file's map of any size.
+const MAX_HEADERS: usize = 64 << 10;
+const BLOCK: usize = 512;
 const DAMAGED: &str = "it is cut short, or not a plain tar file";
 
 #[derive(Serialize, Deserialize)]
@@ -54,6 +59,7 @@ pub fn write(layer: &Layer) -> Result<Vec<u8>> {
         omit: layer.omit.clone(),
     };
     let json = serde_json::to_string_pretty(&manifest)? + "\n";
+    check_manifest(json.as_bytes())?;
     append(MANIFEST, json.as_bytes(), 0o644, "root", "root")?;
     for (path, entry) in &layer.entries {
         if let Some((bytes, access)) = entry.content() {
@@ -66,13 +72,13 @@ pub fn write(layer: &Layer) -> Result<Vec<u8>> {
 }
 
 pub fn read(tarball: &[u8]) -> Result<Layer> {
-    let mut archive = Archive::new(tarball);
-    let mut members = archive.entries().context(DAMAGED)?.map(|member| {
-        // The tar crate's own message quotes the bytes that it stumbled on.
-        Member::of(member.ok().context(DAMAGED)?, tarball)
-    });
+    let mut rest = tarball;
+    let mut members = std::iter::from_fn(|| Member::take(&mut rest).transpose());
     let manifest: Manifest = match members.next().transpose()? {
-        Some(first) if first.name == MANIFEST => versioned::parse(MANIFEST, first.bytes, VERSION)?,
+        Some(first) if first.name == MANIFEST => {
+            check_manifest(first.bytes)?;
+            versioned::parse(MANIFEST, first.bytes, VERSION)?
+        }
         _ => bail!("it does not start with {MANIFEST}"),
     };
     let mut files = BTreeMap::new();
@@ -101,6 +107,14 @@ pub fn read(tarball: &[u8]) -> Result<Layer> {
     })
 }
 
+fn check_manifest(json: &[u8]) -> Result<()> {
+    ensure!(
+        json.len() <= MAX_MANIFEST,
+        "its {MANIFEST} is over the limit of 32 MiB; put the bulk in the image"
+    );
+    Ok(())
+}
+
 struct Member<'a> {
     name: String,
     mode: u32,
@@ -108,16 +122,23 @@ struct Member<'a> {
 }
 
 impl<'a> Member<'a> {
-    fn of(entry: tar::Entry<&[u8]>, tarball: &'a [u8]) -> Result<Self> {
+    /// Takes the first of those in `rest`.
+    fn take(rest: &mut &'a [u8]) -> Result<Option<Self>> {
+        let tarball = *rest;
+        let mut archive = Archive::new(&tarball[..tarball.len().min(MAX_HEADERS)]);
+        // The tar crate's own message quotes the bytes that it stumbled on.
+        let first = archive.entries()?.next().transpose().ok();
+        let Some(entry) = first.context(DAMAGED)? else {
+            return Ok(None);
+        };
         let name = String::from_utf8(entry.path_bytes().into_owned()).context(DAMAGED)?;
         let is_file = entry.header().entry_type() == EntryType::Regular;
         ensure!(is_file, "{name:?} is not a regular file");
         let start = usize::try_from(entry.raw_file_position())?;
         let range = start..start.saturating_add(usize::try_from(entry.size())?);
-        Ok(Self {
-            name,
-            mode: entry.header().mode().context(DAMAGED)?,
-            bytes: tarball.get(range).context(DAMAGED)?,
-        })
+        let bytes = tarball.get(range.clone()).context(DAMAGED)?;
+        *rest = (tarball.get(range.end.next_multiple_of(BLOCK)..)).context(DAMAGED)?;
+        let mode = entry.header().mode().ok().context(DAMAGED)?;
+        Ok(Some(Self { name, mode, bytes }))
     }
 }

@@ -146,7 +146,8 @@ fn read_blocks(blocks: &[&Block], read: ReadPack) -> Result<Vec<u8>> {
     }
     placed.sort_by_key(|(block, _)| (block.pack.digest, block.offset));
     let mut all = vec![0; size];
-    let is_near = |a: &Block, b: &Block| a.pack == b.pack && b.offset <= a.end() + LONGEST_GAP;
+    let is_near =
+        |a: &Block, b: &Block| a.pack == b.pack && b.offset.saturating_sub(a.end()) <= LONGEST_GAP;
     for span in placed.chunk_by(|a, b| is_near(a.0, b.0)) {
         let (first, last) = (span[0].0, span[span.len() - 1].0);
         let bytes = read(&first.pack, first.offset..last.end())?;

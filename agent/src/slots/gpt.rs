@@ -132,7 +132,8 @@ impl Table {
         let (mut backup, at) = (vec![0; SECTOR], position(header, 32));
         disk.read_exact_at(&mut backup, at)?;
         ensure!(
-            backup.starts_with(SIGNATURE) && position(&backup, 72) == at - ENTRIES as u64,
+            backup.starts_with(SIGNATURE)
+                && at.checked_sub(ENTRIES as u64) == Some(position(&backup, 72)),
             "the backup partition table of {} is damaged",
             path.display()
         );

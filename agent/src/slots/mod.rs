@@ -7,7 +7,7 @@
 pub mod delta;
 mod disk;
 pub mod entry;
-pub(crate) mod gpt;
+pub mod gpt;
 mod updater;
 mod verity;
 

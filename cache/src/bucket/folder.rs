@@ -43,6 +43,8 @@ impl Bucket for Folder {
             return Ok(None);
         };
         let (meta, mut bytes) = (file.metadata()?, Vec::new());
+        // A link to a device has no length, and may have no end.
+        ensure!(meta.is_file(), "{key} is not a regular file");
         ensure!(meta.len() <= limit, "{key} is larger than {limit} bytes");
         file.read_to_end(&mut bytes)?;
         Ok(Some(Object {

@@ -30,6 +30,11 @@ impl Index {
         }
     }
 
+    /// Packs' sizes are added up, and packs are read whole.
+    fn is_sound(&self) -> bool {
+        self.packs().iter().all(|pack| pack.size <= stored::LIMIT)
+    }
+
     pub fn packs(&self) -> BTreeSet<Blob> {
         let spans = self.objects.values().flatten().flatten();
         spans.map(|span| span.pack).collect()
@@ -97,8 +102,8 @@ impl Shared<'_> {
                 return Ok(None);
             };
             match stored::unless_damaged(stored::decode(key, &found.bytes))? {
-                Some(index) => catalog.index.merge(index),
-                None => catalog.damaged.push(key.clone()),
+                Some(index) if Index::is_sound(&index) => catalog.index.merge(index),
+                _ => catalog.damaged.push(key.clone()),
             }
         }
         catalog.sources = keys;

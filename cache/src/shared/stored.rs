@@ -24,7 +24,12 @@ pub fn encode(body: &impl Serialize) -> Result<Vec<u8>> {
     let format = FORMAT;
     let mut encoder = zstd::Encoder::new(Vec::new(), 3)?;
     encoder.include_checksum(true)?;
-    encoder.write_all(&serde_json::to_vec(&Document { format, body })?)?;
+    let json = serde_json::to_vec(&Document { format, body })?;
+    ensure!(
+        (json.len() as u64) < LIMIT,
+        "an index or result would be over the limit of 256 MiB; run `kbuild cache gc`"
+    );
+    encoder.write_all(&json)?;
     Ok(encoder.finish()?)
 }
 
@@ -35,7 +40,10 @@ pub fn decode<T: DeserializeOwned>(key: &str, bytes: &[u8]) -> Result<T> {
     let unpacked = zstd::Decoder::new(bytes)?
         .take(LIMIT)
         .read_to_end(&mut json);
-    unpacked.map_err(|_| damaged())?;
+    if unpacked.map_err(|_| damaged())? as u64 == LIMIT {
+        let what = format!("{key}, which unpacks to over the limit of 256 MiB,");
+        return Err(Damaged(what).into());
+    }
     if let Ok(Document {
         format: FORMAT,
         body,

@@ -9,6 +9,8 @@ use object::LittleEndian as LE;
 use object::read::pe::{ImageNtHeaders, ImageOptionalHeader, PeFile64};
 
 const SECTION_HEADER: usize = 40;
+/// The format's own limit.
+const MAX_FILE_ALIGNMENT: u64 = 64 << 10;
 /// Initialised data, readable.
 const READ_ONLY_DATA: u32 = 0x4000_0040;
 
@@ -71,6 +73,7 @@ fn announce(stub: &[u8], sections: &[(&str, u64)]) -> Result<(Vec<u8>, u64)> {
     let table = pe + OPTIONAL_HEADER + usize::from(optional_size.get(LE));
     ensure!(
         file_alignment.is_power_of_two()
+            && file_alignment <= MAX_FILE_ALIGNMENT
             && page.is_power_of_two()
             && table >= pe + CERTIFICATES + 8,
         "its headers are damaged"

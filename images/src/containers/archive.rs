@@ -2,21 +2,25 @@
 
 use std::collections::BTreeMap;
 use std::io::{BufRead, BufReader, Read};
+use std::ops::ControlFlow;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use kbuild_store::download::Sha256;
 use kbuild_store::{Blob, Store};
 use serde_json::{Value, json};
 use sha2::Digest as _;
 
-use super::manifest::{self, MANIFEST, MAX_JSON};
+use super::manifest::{self, MANIFEST, MAX_BYTES, MAX_JSON};
 use super::{Contents, Part, Reference};
 use crate::Arch;
-use crate::deb::decoder;
-use crate::tree::{Node, Tree};
+use crate::compression::decoder;
+use crate::tarball::{self, Entry, Limits, Malformed};
+use crate::tree::{MAX_PATH, Node, Tree};
 
-const MAX_FILES: usize = 100_000;
-const MAX_BYTES: u64 = 64 << 30;
+const LIMITS: Limits = Limits {
+    entries: 100_000,
+    bytes: MAX_BYTES,
+};
 const FORMS: &str = "make it with `docker save`, `podman save` or `skopeo copy … oci-archive:FILE`";
 
 /// An archive whose files are in the store.
@@ -39,35 +43,37 @@ impl<'a> Archive<'a> {
         };
         let mut source = BufReader::new(source);
         let ending = compression(source.fill_buf()?);
-        let mut tar = tar::Archive::new(decoder(&format!(".{ending}"), source)?);
-        let mut total = 0_u64;
-        for (count, entry) in tar.entries()?.enumerate() {
-            // The reader's own message may quote binary data.
-            let entry = entry.ok();
-            let entry = entry.with_context(|| format!("it is not a whole tar file; {FORMS}"))?;
-            total = total.saturating_add(entry.size());
-            ensure!(
-                count < MAX_FILES && total <= MAX_BYTES,
-                "it is over the limit of 100,000 files or 64 GiB"
-            );
-            let path = String::from_utf8_lossy(&entry.path_bytes()).into_owned();
-            let target = entry.link_name_bytes().unwrap_or_default();
-            let target = String::from_utf8_lossy(&target).into_owned();
-            let target = match entry.header().entry_type() {
-                tar::EntryType::Symlink => target,
-                tar::EntryType::Link => format!("/{target}"),
-                tar::EntryType::Regular => {
-                    let size = entry.size();
-                    let file = archive.add(entry)?;
-                    ensure!(file.0.size == size, "it ends in the middle of {path}");
-                    (archive.files).insert(archive.links.locate(&format!("/{path}"))?, file);
-                    continue;
-                }
-                _ => continue,
-            };
-            (archive.links).insert(&format!("/{path}"), Node::symlink(target))?;
-        }
+        let mut tar = decoder(&format!(".{ending}"), source)?;
+        let walked = tarball::walk(&mut tar, LIMITS, |entry| {
+            archive.keep(entry).map(ControlFlow::Continue)
+        });
+        walked.map_err(|error| match error.is::<Malformed>() {
+            true => anyhow!("{error}; {FORMS}"),
+            false => error,
+        })?;
         Ok(archive)
+    }
+
+    fn keep(&mut self, entry: Entry) -> Result<()> {
+        let path = String::from_utf8_lossy(&entry.path);
+        let target = String::from_utf8_lossy(&entry.link).into_owned();
+        let target = match entry.header.entry_type() {
+            tar::EntryType::Symlink => target,
+            tar::EntryType::Link => format!("/{target}"),
+            tar::EntryType::Regular => {
+                let real = self.links.locate(&format!("/{path}"))?;
+                ensure!(real.len() <= MAX_PATH, "links make {path} too long");
+                let file = self.add(entry.data)?;
+                ensure!(file.0.size == entry.size, "it ends in the middle of {path}");
+                self.files.insert(real, file);
+                return Ok(());
+            }
+            _ => return Ok(()),
+        };
+        (self
+            .links
+            .insert(&format!("/{path}"), Node::symlink(target)))
+        .map(drop)
     }
 
     /// The archive's only image, or else the one that it calls `name`.

@@ -18,6 +18,8 @@ pub const MEDIA_TYPES: [&str; 4] = [
 ];
 /// For an index, a manifest or a config.
 pub const MAX_JSON: u64 = 4 << 20;
+/// Of all of an image's blobs.
+pub(super) const MAX_BYTES: u64 = 64 << 30;
 const DEEPEST_INDEX: usize = 4;
 
 /// One blob of an image.
@@ -107,6 +109,11 @@ impl Contents {
         };
         let descriptors = [&document["config"]].into_iter().chain(layers);
         let blobs: Vec<_> = descriptors.map(Part::named_by).collect::<Result<_>>()?;
+        let total = (blobs.iter().map(|blob| blob.size)).fold(0, u64::saturating_add);
+        ensure!(
+            total <= MAX_BYTES,
+            "its layers are over the limit of 64 GiB"
+        );
         let config = get(blobs[0], Role::Blob)?;
         ensure!(
             config["os"].is_string(),

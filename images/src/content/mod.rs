@@ -25,6 +25,7 @@ use kbuild_store::{Blob, Digest, Output};
 use serde::{Deserialize, Serialize};
 
 pub use read::ContentReader;
+pub(crate) use read::MAX_WHOLE;
 pub use write::PackWriter;
 
 use crate::verity::{BLOCK, Hash};

@@ -1,7 +1,7 @@
 //! A `Packages` index. Debian's has 70,000 stanzas of which an image uses a few hundred, so fields
 //! are borrowed as text and parsed only for the packages that come into question.
 
-use std::io::BufRead;
+use std::io::{BufRead, Read};
 
 use anyhow::{Context, Result, ensure};
 use kbuild_store::download::Checksum;
@@ -9,6 +9,13 @@ use kbuild_store::download::Checksum;
 use super::relation::is_word;
 use super::{Stanza, stanzas};
 use crate::Arch;
+use crate::tarball::Limits;
+
+/// Debian's longest is under 100 KiB.
+const MAX_LINE: u64 = 4 << 20;
+const MAX_PACKAGES: usize = 1_000_000;
+/// Of one package, in the fields that are read.
+const MAX_LINES: usize = 10_000;
 
 /// A field that is absent is empty.
 #[derive(Clone, Copy, Debug, Default)]
@@ -79,10 +86,13 @@ impl<'a> Package<'a> {
                 !path.is_empty() && !path.split('/').any(|name| name == ".."),
                 "its Filename {path:?} is not inside the repository"
             );
-            Ok(Checksum {
-                sha256: self.sha256.parse().context("it has no valid SHA256")?,
-                size: self.size.parse().context("it has no valid Size")?,
-            })
+            let sha256 = self.sha256.parse().context("it has no valid SHA256")?;
+            let size = self.size.parse().context("it has no valid Size")?;
+            ensure!(
+                size <= Limits::PACKAGE.bytes,
+                "its Size is over the limit of 64 GiB"
+            );
+            Ok(Checksum { sha256, size })
         };
         check().with_context(|| format!("the index entry of {:?} is unusable", self.name))
     }
@@ -101,12 +111,32 @@ pub fn trim_index(
     mut emit: impl FnMut(&[u8]) -> Result<()>,
 ) -> Result<()> {
     let (mut line, mut is_read) = (Vec::new(), false);
-    while source.read_until(b'\n', &mut line)? > 0 {
+    let (mut packages, mut lines) = (0, 0);
+    while source
+        .by_ref()
+        .take(MAX_LINE)
+        .read_until(b'\n', &mut line)?
+        > 0
+    {
+        ensure!(
+            (line.len() as u64) < MAX_LINE,
+            "a line is over the limit of 4 MiB"
+        );
         let is_blank = line.trim_ascii().is_empty();
         if !is_blank && !matches!(line[0], b' ' | b'\t' | b'#') {
             let name = line.split(|&byte| byte == b':').next().unwrap_or_default();
             is_read = Package::default().field(&mut "", name).is_some();
         }
+        lines = if is_blank {
+            0
+        } else {
+            lines + usize::from(is_read)
+        };
+        packages += usize::from(is_read && lines == 1);
+        ensure!(
+            packages <= MAX_PACKAGES && lines <= MAX_LINES,
+            "it is over the limit of {MAX_PACKAGES} packages, or of {MAX_LINES} lines for one"
+        );
         if is_read || is_blank {
             emit(&line)?;
         }

@@ -4,9 +4,12 @@
 //! signature on it uses a strong hash, has not expired, and is by a key that may sign and is
 //! not short, expired or revoked. A subkey must also be bound to such a primary key, both ways.
 
+use std::ffi::OsStr;
 use std::io::Read;
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
 
-use anyhow::{Context, Result, anyhow, bail, ensure};
+use anyhow::{Context, Result, anyhow, ensure};
 use pgp::composed::{CleartextSignedMessage, Deserializable, SignedPublicKey, SignedPublicSubKey};
 use pgp::crypto::hash::HashAlgorithm;
 use pgp::packet::{PublicKey, Signature, SignatureType, SubpacketData};
@@ -15,11 +18,15 @@ use pgp::types::{KeyDetails, PublicParams, Tag};
 
 use super::Timestamp;
 use crate::deb::Deb;
+use crate::tarball::Limits;
 
 const ARMOUR: &str = "-----BEGIN PGP PUBLIC KEY BLOCK-----";
 const MIN_KEY_BITS: u16 = 2048;
 const MAX_KEYRING_BYTES: u64 = 4 << 20;
-const MAX_PACKAGE_BYTES: u64 = 64 << 20;
+const PACKAGE: Limits = Limits {
+    entries: 10_000,
+    bytes: 64 << 20,
+};
 
 pub struct Keyring(Vec<SignedPublicKey>);
 
@@ -45,25 +52,25 @@ impl Keyring {
     /// The keys in a `debian-archive-keyring` package whose primary fingerprints are `pinned`.
     /// The package itself need not be trusted.
     pub fn from_package(deb: impl Read, pinned: &[String]) -> Result<Self> {
-        let data = Deb::open(deb)?.data()?.into_inner();
-        for entry in tar::Archive::new(data.take(MAX_PACKAGE_BYTES)).entries()? {
-            let entry = entry?;
-            let path = entry.path()?.with_extension("");
-            if entry.header().entry_type().is_file()
+        let mut bytes = Vec::new();
+        Deb::open(deb)?.walk_data(PACKAGE, |entry| {
+            let path = Path::new(OsStr::from_bytes(&entry.path)).with_extension("");
+            if bytes.is_empty()
+                && entry.header.entry_type().is_file()
                 && path.ends_with("usr/share/keyrings/debian-archive-keyring")
             {
-                let mut bytes = Vec::new();
-                entry.take(MAX_KEYRING_BYTES).read_to_end(&mut bytes)?;
-                let Self(mut keys) = Self::parse(&bytes)?;
-                keys.retain(|key| pinned.contains(&fingerprint(key)));
-                ensure!(
-                    !keys.is_empty(),
-                    "it holds none of Debian's archive keys, so this is not Debian's archive"
-                );
-                return Ok(Self(keys));
+                entry.data.take(MAX_KEYRING_BYTES).read_to_end(&mut bytes)?;
             }
-        }
-        bail!("it holds no keyring")
+            Ok(())
+        })?;
+        ensure!(!bytes.is_empty(), "it holds no keyring");
+        let Self(mut keys) = Self::parse(&bytes)?;
+        keys.retain(|key| pinned.contains(&fingerprint(key)));
+        ensure!(
+            !keys.is_empty(),
+            "it holds none of Debian's archive keys, so this is not Debian's archive"
+        );
+        Ok(Self(keys))
     }
 
     /// The signed text of a clear-signed file, and nothing else of it.

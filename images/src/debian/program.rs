@@ -1,11 +1,14 @@
 //! What a program built elsewhere needs of the Debian system that is to run it.
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 use object::read::elf::{ElfFile64, ProgramHeader};
 use object::{Architecture, Endianness, Object};
 
 use super::Version;
 use crate::Arch;
+
+/// Lists of symbol versions may overlap in the file, so its size does not bound them.
+const MAX_VERSIONS: usize = 10_000;
 
 #[derive(Debug)]
 pub struct Program {
@@ -29,12 +32,17 @@ impl Program {
         let mut segments = file.elf_program_headers().iter();
         let loader = segments.find_map(|segment| segment.interpreter(endian, bytes).ok()?);
 
-        let mut versions = Vec::new();
+        let (mut versions, mut count) = (Vec::new(), 0);
         let sections = file.elf_section_table();
         if let Some((mut libraries, link)) = sections.gnu_verneed(endian, bytes)? {
             let strings = sections.strings(endian, bytes, link)?;
             while let Some((_, mut needed)) = libraries.next()? {
                 while let Some(version) = needed.next()? {
+                    count += 1;
+                    ensure!(
+                        count <= MAX_VERSIONS,
+                        "it needs over {MAX_VERSIONS} symbol versions"
+                    );
                     let name = str::from_utf8(version.name(endian, strings)?)?;
                     let number = name.strip_prefix("GLIBC_");
                     versions.extend(number.filter(|n| n.starts_with(char::is_numeric)));

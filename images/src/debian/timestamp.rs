@@ -31,7 +31,9 @@ impl Timestamp {
         let zone = words().find(|word| word.starts_with(['+', '-']));
         let zone = i64::from(zone.map_or(Ok(0), str::parse::<i16>).ok()?);
         let local = UtcDateTime::new(date.ok()?, time.ok()?).unix_timestamp();
-        Some(Self(local - zone / 100 * 3600 - zone % 100 * 60))
+        let seconds = local - zone / 100 * 3600 - zone % 100 * 60;
+        // No other moment could be written down and read back.
+        Some(Self(seconds.clamp(0, UtcDateTime::MAX.unix_timestamp())))
     }
 }
 

@@ -1,7 +1,7 @@
 //! Reads back what [`super::write`] wrote, and no other EROFS. An image from a cache comes without
 //! its packages, so this is the only way to its files.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 use std::io::{self, BufRead, Cursor, Read};
 
 use anyhow::{Context, Result, bail, ensure};
@@ -35,6 +35,8 @@ pub enum Holds<'a> {
 pub fn walk(image: &PiecesReader, mut visit: impl FnMut(Entry) -> Result<()>) -> Result<()> {
     let root = number(&bytes_at(image, ROOT_NID as u64, 2)?);
     let mut waiting = vec![("/".to_owned(), root)];
+    // No two names share an inode, so no directory lies in itself.
+    let mut seen = HashSet::from([root]);
     while let Some((path, nid)) = waiting.pop() {
         ensure!(path.len() <= MAX_PATH, MALFORMED);
         let at = nid.checked_mul(SLOT as u64).context(MALFORMED)?;
@@ -58,6 +60,13 @@ pub fn walk(image: &PiecesReader, mut visit: impl FnMut(Entry) -> Result<()>) ->
             2 => Place::Split(start, after),
             _ => bail!(MALFORMED),
         };
+        // Each block's worth of a file takes at least an entry of its index.
+        let most = match field(4, 2) & 0o170_000 {
+            0o100_000 => image.size().saturating_mul((BLOCK / INDEX_ENTRY) as u64),
+            0o120_000 => MAX_PATH as u64,
+            _ => image.size(),
+        };
+        ensure!(size <= most, MALFORMED);
         let data = Data {
             image,
             size,
@@ -69,8 +78,10 @@ pub fn walk(image: &PiecesReader, mut visit: impl FnMut(Entry) -> Result<()>) ->
             0o100_000 => Holds::File(data),
             0o120_000 => Holds::Link(io::read_to_string(data)?),
             0o040_000 => {
-                let children = children(data)?.into_iter().rev();
-                waiting.extend(children.map(|(name, nid)| (join(&path, &name), nid)));
+                for (name, nid) in children(data)?.into_iter().rev() {
+                    ensure!(seen.insert(nid), MALFORMED);
+                    waiting.push((join(&path, &name), nid));
+                }
                 Holds::Directory
             }
             _ => bail!(MALFORMED),
@@ -147,7 +158,7 @@ impl Read for Data<'_> {
 
 /// Each one's name and inode number.
 fn children(mut directory: Data) -> Result<Vec<(String, u64)>> {
-    let (mut bytes, mut children) = (Vec::new(), Vec::new());
+    let (mut bytes, mut children) = (Vec::new(), Vec::<(String, u64)>::new());
     directory.read_to_end(&mut bytes)?;
     for block in bytes.chunks(BLOCK) {
         let name_at = |entry: &[u8]| number(&entry[8..10]) as usize;
@@ -158,7 +169,11 @@ fn children(mut directory: Data) -> Result<Vec<(String, u64)>> {
             let name = str::from_utf8(block.get(name_at(entry)..end).context(MALFORMED)?)?;
             match name.trim_end_matches('\0') {
                 "." | ".." => {}
-                name => children.push((name.to_owned(), number(&entry[..8]))),
+                name => {
+                    let earlier = children.last().map_or("", |(name, _)| name.as_str());
+                    ensure!(earlier < name && !name.contains(['/', '\0']), MALFORMED);
+                    children.push((name.to_owned(), number(&entry[..8])));
+                }
             }
         }
     }

@@ -4,7 +4,7 @@ mod adopt;
 
 use std::collections::BTreeMap;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 use kbuild_store::Digest;
 use serde::{Deserialize, Serialize};
 
@@ -15,6 +15,8 @@ use crate::tree::{Node, Tree};
 /// On a running node adduser counts up from 100 and systemd down from 999; this lies between.
 const DYNAMIC_IDS: std::ops::Range<u32> = 200..900;
 const SHADOW_GROUP: u32 = 42;
+/// Each account is compared with every other.
+const MAX_LINES: usize = 10_000;
 
 /// The numbers of the accounts that Debian does not fix. The lock pins them, so that a new package
 /// never renumbers the owners of files on `/var`.
@@ -70,7 +72,13 @@ impl Accounts {
         let mut lines: Vec<Vec<String>> = declared.map(words::split).collect();
         for (path, node) in tree.children("/usr/lib/sysusers.d") {
             if path.ends_with(".conf") && node.content().is_some() {
-                lines.extend(read_text(tree, reader, path)?.lines().map(words::split));
+                let text = read_text(tree, reader, path)?;
+                let more = text.lines().map(words::split).filter(|it| !it.is_empty());
+                lines.extend(more.take(MAX_LINES + 1));
+                ensure!(
+                    lines.len() <= MAX_LINES,
+                    "with {path}, the accounts are over the limit of {MAX_LINES} lines"
+                );
             }
         }
         lines.retain(|words| !words.is_empty());
@@ -135,6 +143,10 @@ impl Accounts {
     }
 
     fn read_masters(&mut self, passwd: &str, group: &str) -> Result<()> {
+        ensure!(
+            passwd.lines().chain(group.lines()).count() <= MAX_LINES,
+            "they are over the limit of {MAX_LINES} lines"
+        );
         for line in passwd.lines() {
             let [name, _, uid, gid, details] = line.splitn(5, ':').collect::<Vec<_>>()[..] else {
                 bail!("{line:?} is not a user");

@@ -22,8 +22,8 @@ pub fn build(tree: &mut Tree, reader: &ContentReader) -> Result<()> {
     let mut made = Vec::new();
     for path in &certificates {
         bundle.extend([read_text(tree, reader, path)?.trim_end_matches('\n'), "\n"]);
-        if let Some(name) = path.strip_prefix(SHIPPED) {
-            selection.extend([&name[1..], "\n"]);
+        if let Some(name) = path.strip_prefix(&format!("{SHIPPED}/")) {
+            selection.extend([name, "\n"]);
         }
         let stem = split(path).1.trim_end_matches(".crt");
         let stem = stem.replace([' ', ','], "_").replace(['(', ')'], "=");

@@ -19,7 +19,7 @@ mod scripts;
 mod units;
 mod words;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::{Context, Result};
 use kbuild_store::{Blob, Graph};
@@ -153,8 +153,7 @@ pub fn install_from(
 }
 
 fn read_text(tree: &Tree, reader: &ContentReader, path: &str) -> Result<String> {
-    let bytes = reader.read(tree.content(path)?)?;
-    Ok(String::from_utf8_lossy(&bytes).into_owned())
+    reader.text(path, tree.content(path)?)
 }
 
 /// `/etc/shells`, which names each shell both as its package does and by its real directory.
@@ -166,7 +165,7 @@ fn list_shells(tree: &mut Tree, reader: &ContentReader) -> Result<()> {
     let fragments = tree
         .children("/usr/share/debianutils/shells.d")
         .map(|(path, _)| path);
-    let mut lines: Vec<String> = Vec::new();
+    let (mut lines, mut seen) = (Vec::new(), BTreeSet::new());
     for path in [TEMPLATE].into_iter().chain(fragments) {
         for line in read_text(tree, reader, path)?.lines() {
             let real = line
@@ -174,7 +173,7 @@ fn list_shells(tree: &mut Tree, reader: &ContentReader) -> Result<()> {
                 .then(|| tree.locate(line))
                 .transpose()?;
             for name in [line.to_owned()].into_iter().chain(real) {
-                if !lines.contains(&name) {
+                if seen.insert(name.clone()) {
                     lines.push(name);
                 }
             }

@@ -14,14 +14,14 @@ use super::pattern;
 use super::scripts::Scripts;
 use crate::content::{PACK_VERSION, Pack, PackWriter, Packed};
 use crate::deb::Deb;
+use crate::tarball::Limits;
 
 const UNPACK: Step = Step {
     kind: "unpack",
     version: 4,
 };
-/// Debian's largest packages have about a tenth of this.
-const MAX_ENTRIES: usize = 1_000_000;
-pub(super) const MAX_BYTES: u64 = 64 << 30;
+/// Of the control file and of each script, which take many times that once they are parsed.
+const MAX_TEXT: usize = 8 << 20;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Package {
@@ -108,6 +108,10 @@ pub fn unpack_all(graph: &Graph, debs: &[(&str, Blob)], drop: &[String]) -> Resu
 pub fn unpack(store: &Store, deb: impl Read, drop: &[String]) -> Result<Package> {
     let deb = Deb::open(deb)?;
     let text = |name| String::from_utf8_lossy(deb.control.get(name).map_or(&[], |bytes| bytes));
+    for name in ["control", "preinst", "postinst"] {
+        let size = deb.control.get(name).map_or(0, Vec::len);
+        ensure!(size <= MAX_TEXT, "its {name} is over the limit of 8 MiB");
+    }
     let control = text("control").into_owned();
     let name = field(&control, "Package");
     ensure!(!name.is_empty(), "its control file names no package");
@@ -117,23 +121,16 @@ pub fn unpack(store: &Store, deb: impl Read, drop: &[String]) -> Result<Package>
     let mut members: Vec<Member> = Vec::new();
     let mut files: HashMap<String, Packed> = HashMap::new();
     let mut bytes = 0_u64;
-    for entry in deb.data()?.entries()? {
-        let mut entry = entry.context("its data is damaged")?;
-        let path = tree_path(&entry.path_bytes())?;
-        bytes = bytes.saturating_add(entry.size());
-        ensure!(
-            members.len() < MAX_ENTRIES && bytes <= MAX_BYTES,
-            "it is over the limit of a million files or 64 GiB"
-        );
-        let link = entry.link_name_bytes().unwrap_or_default().into_owned();
-        let kind = match entry.header().entry_type() {
-            _ if drop.iter().any(|dropped| pattern::matches(dropped, &path)) => continue,
+    deb.walk_data(Limits::PACKAGE, |mut entry| {
+        let (path, header, link) = (tree_path(&entry.path)?, entry.header, entry.link);
+        let kind = match header.entry_type() {
+            _ if drop.iter().any(|dropped| pattern::matches(dropped, &path)) => return Ok(()),
             EntryType::Directory => MemberKind::Directory,
             EntryType::Symlink => MemberKind::Symlink(
                 String::from_utf8(link).with_context(|| format!("the link {path} is not UTF-8"))?,
             ),
             EntryType::Regular | EntryType::Continuous => {
-                let file = pack.add(entry.size(), &mut entry);
+                let file = pack.add(entry.size, &mut entry.data);
                 let file = file.with_context(|| format!("at {path}"))?;
                 files.insert(path.clone(), file.clone());
                 MemberKind::File(file)
@@ -147,7 +144,11 @@ pub fn unpack(store: &Store, deb: impl Read, drop: &[String]) -> Result<Package>
             }
             other => bail!("{path} is of a kind that an image cannot hold ({other:?})"),
         };
-        let header = entry.header();
+        // In an image each hard link is a file of its own, with an index as long as its data.
+        if let MemberKind::File(file) = &kind {
+            bytes += file.size;
+            Limits::PACKAGE.check_bytes(bytes)?;
+        }
         let owner = (header.uid()?.try_into()?, header.gid()?.try_into()?);
         let [user, group] = [header.username_bytes(), header.groupname_bytes()]
             .map(|name| String::from_utf8_lossy(name.unwrap_or_default()).into_owned());
@@ -158,9 +159,10 @@ pub fn unpack(store: &Store, deb: impl Read, drop: &[String]) -> Result<Package>
             mode: (header.mode()? & 0o7777) as u16,
             owner,
             owner_names: (!is_root).then_some((user, group)),
-            xattrs: xattrs(&mut entry)?,
+            xattrs: entry.xattrs?,
         });
-    }
+        Ok(())
+    })?;
     Ok(Package {
         name,
         control,
@@ -182,17 +184,6 @@ fn tree_path(bytes: &[u8]) -> Result<String> {
         "the path {name:?} leaves the tree; the package is broken or hostile, so remove it from the spec"
     );
     Ok(format!("/{}", parts.join("/")))
-}
-
-fn xattrs(entry: &mut tar::Entry<impl Read>) -> Result<BTreeMap<String, Vec<u8>>> {
-    let mut found = BTreeMap::new();
-    for extension in entry.pax_extensions()?.into_iter().flatten() {
-        let extension = extension?;
-        if let Some(name) = extension.key()?.strip_prefix("SCHILY.xattr.") {
-            found.insert(name.to_owned(), extension.value_bytes().to_vec());
-        }
-    }
-    Ok(found)
 }
 
 /// A control field with its continuation lines joined, or nothing.

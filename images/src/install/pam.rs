@@ -3,11 +3,14 @@
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 
 use super::read_text;
 use crate::content::ContentReader;
 use crate::tree::{Node, Tree};
+
+/// A template may ask for all the rules on each of its lines.
+const MAX_FILE: usize = 1 << 20;
 
 /// A profile's fields, each with its continuation lines.
 type Profile = BTreeMap<String, Vec<String>>;
@@ -52,6 +55,10 @@ pub fn configure(tree: &mut Tree, reader: &ContentReader) -> Result<()> {
                 _ => &own[..],
             };
             text.extend(lines.iter().flat_map(|line| [line, "\n"]));
+            ensure!(
+                text.len() <= MAX_FILE,
+                "with PAM's profiles, {template} is over the limit of 1 MiB"
+            );
         }
         tree.insert(
             &format!("/etc/pam.d/common-{file}"),

@@ -2,15 +2,18 @@
 
 use std::collections::BTreeMap;
 use std::io::{self, BufReader, Read};
+use std::ops::ControlFlow;
 use std::sync::Arc;
 
 use anyhow::{Context, Result, bail, ensure};
 use kbuild_store::{Blob, Graph, Step, Store, Unit, map_in_order};
 use serde::Serialize;
 
-use super::package::{MAX_BYTES, Member, MemberKind, Package};
+use super::package::{Member, MemberKind, Package};
 use super::scripts::Scripts;
+use crate::compression::decoder;
 use crate::content::{Content, ContentReader, PACK_VERSION, PackWriter};
+use crate::tarball::{self, Limits};
 
 const UNPACK: Step = Step {
     kind: "unpack-programs",
@@ -62,35 +65,35 @@ fn unpack(store: &Store, programs: &Programs, blob: Blob) -> Result<Package> {
     let tar: Option<Box<dyn Read>> = match &programs.file_name {
         name if name.ends_with(".conda") => {
             seek_conda_files(&mut file)?;
-            Some(Box::new(zstd::Decoder::with_buffer(&mut file)?))
+            Some(decoder(".zst", &mut file)?)
         }
         name if name.ends_with(".tar.bz2") => {
             Some(Box::new(bzip2::bufread::MultiBzDecoder::new(&mut file)))
         }
         name if name.ends_with(".tgz") || name.ends_with(".tar.gz") => {
-            Some(Box::new(flate2::bufread::MultiGzDecoder::new(&mut file)))
+            Some(decoder(".gz", &mut file)?)
         }
         name => {
             found.insert(name.clone(), pack.add(blob.size, &mut file)?);
             None
         }
     };
-    if let Some(tar) = tar {
-        for entry in tar::Archive::new(tar.take(MAX_BYTES)).entries()? {
-            let mut entry = entry?;
-            let path = String::from_utf8_lossy(&entry.path_bytes()).into_owned();
+    if let Some(mut tar) = tar {
+        tarball::walk(&mut tar, Limits::PACKAGE, |mut entry| {
+            let path = String::from_utf8_lossy(&entry.path);
             let name = path.trim_start_matches("./").trim_start_matches("bin/");
             let name = match name.split_once('/') {
                 Some((folder, name)) if programs.file_name == format!("{folder}.tar.gz") => name,
                 _ => name,
             };
-            if entry.header().entry_type().is_file() && programs.names.iter().any(|n| n == name) {
-                found.insert(name.to_owned(), pack.add(entry.size(), &mut entry)?);
+            if entry.header.entry_type().is_file() && programs.names.iter().any(|n| n == name) {
+                found.insert(name.to_owned(), pack.add(entry.size, &mut entry.data)?);
             }
-            if found.len() == programs.names.len() {
-                break;
-            }
-        }
+            Ok(match found.len() == programs.names.len() {
+                true => ControlFlow::Break(()),
+                false => ControlFlow::Continue(()),
+            })
+        })?;
     }
     let member = |name: &String| {
         let file = found.remove(name);

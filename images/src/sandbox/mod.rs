@@ -164,7 +164,7 @@ fn send(store: &Store, tree: &Tree, scripts: &[Script], pipe: impl Write) -> Res
     for (path, node) in tree.iter() {
         protocol::write(&mut pipe, &Order::Put(Entry::of(path, node)))?;
         if let Some(content) = node.content() {
-            pipe.write_all(&reader.read(content)?)?;
+            reader.copy(content, &mut pipe)?;
         }
     }
     protocol::write(&mut pipe, &Order::Run(scripts.to_vec()))?;

@@ -1,7 +1,7 @@
 //! Signing for Secure Boot, as a step after the reproducible one. It changes only the ESP: the
 //! kernel's command line is signed with it, and names the hash that dm-verity holds the root to.
 
-pub(crate) mod pe;
+pub mod pe;
 mod pkcs7;
 
 use anyhow::{Context, Result};

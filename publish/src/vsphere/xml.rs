@@ -4,9 +4,11 @@
 
 use std::fmt;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 
 const SCHEMA_INSTANCE: &str = "http://www.w3.org/2001/XMLSchema-instance";
+/// Elements are built, written and dropped by recursion.
+const DEEPEST: usize = 100;
 
 #[derive(Clone, Debug, Default)]
 pub struct Element {
@@ -52,7 +54,10 @@ pub fn branch(name: &str, children: impl IntoIterator<Item = Element>) -> Elemen
 
 impl Element {
     pub fn parse(xml: &str) -> Result<Self> {
-        Ok(Self::of(roxmltree::Document::parse(xml)?.root_element()))
+        let document = roxmltree::Document::parse(xml)?;
+        let is_shallow = |node: roxmltree::Node| node.ancestors().nth(DEEPEST).is_none();
+        ensure!(document.descendants().all(is_shallow), "it nests too deep");
+        Ok(Self::of(document.root_element()))
     }
 
     fn of(node: roxmltree::Node) -> Self {

@@ -1,7 +1,7 @@
 //! A zone's primary server, asked and updated (RFC 2136) over TCP. Every message is signed.
 
 mod tsig;
-mod wire;
+pub mod wire;
 
 use std::io::{self, Read, Write};
 use std::net::{IpAddr, TcpStream, ToSocketAddrs};

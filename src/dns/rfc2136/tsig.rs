@@ -77,7 +77,7 @@ impl Key {
     }
 
     /// The reply to the request that had the signature `asked`, which ties the two together.
-    pub(super) fn verify(&self, bytes: &[u8], asked: &[u8]) -> Result<Reply> {
+    pub fn verify(&self, bytes: &[u8], asked: &[u8]) -> Result<Reply> {
         let reply = Reply::parse(bytes).context("the answer is not DNS")?;
         let name = &self.name;
         let Some((start, record)) = reply.last.as_ref().filter(|it| it.1.kind == TSIG) else {

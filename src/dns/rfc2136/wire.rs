@@ -125,7 +125,7 @@ impl<'a> Reader<'a> {
 
     /// In lower case, with no final dot.
     pub fn name(&mut self) -> Result<String> {
-        let (mut labels, mut end) = (Vec::new(), None);
+        let (mut labels, mut end, mut length) = (Vec::new(), None, 1);
         // The bound ends a loop of pointers.
         for _ in 0..LONGEST_NAME {
             if self.bytes.get(self.at).is_some_and(|it| *it >= 0xc0) {
@@ -134,11 +134,13 @@ impl<'a> Reader<'a> {
                 self.at = target.into();
                 continue;
             }
-            let label = self.string()?;
+            let (start, label) = (self.at, self.string()?);
             if label.is_empty() {
                 self.at = end.unwrap_or(self.at);
                 return Ok(labels.join(".").to_ascii_lowercase());
             }
+            length += self.at - start;
+            ensure!(length <= LONGEST_NAME, "a name in it is too long");
             labels.push(label);
         }
         anyhow::bail!("a name in it has no end")

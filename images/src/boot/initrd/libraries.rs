@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 use kbuild_store::{Blob, Graph, Output, Step, map_in_order};
 use object::read::elf::{ElfFile64, ProgramHeader};
 use object::{Architecture, Endianness, Object, elf};
@@ -11,12 +11,15 @@ use serde::{Deserialize, Serialize};
 use super::selection::Selection;
 use crate::Arch;
 use crate::content::{Content, ContentReader};
-use crate::tree::{Tree, join, split};
+use crate::tree::{MAX_PATH, Tree, join, split};
 
 const SCAN: Step = Step {
     kind: "elf-needs",
     version: 1,
 };
+
+/// Of one file. Each library is looked for in each directory.
+const MAX_NEEDS: usize = 1024;
 
 #[derive(Default, Serialize, Deserialize)]
 struct Needs {
@@ -97,8 +100,9 @@ fn scan(graph: &Graph, files: &[(String, Content)], arch: Arch) -> Result<Vec<Ne
     let work = || {
         let reader = ContentReader::new(graph.store());
         let needs = map_in_order(files, |(path, content)| {
-            needs_of(&reader.read(content)?, arch)
-                .with_context(|| format!("{path} is a damaged ELF file"))
+            let bytes = (reader.read(content))
+                .with_context(|| format!("cannot put {path} in the initrd"))?;
+            needs_of(&bytes, arch).with_context(|| format!("{path} is a damaged ELF file"))
         });
         needs.map(Scanned)
     };
@@ -106,7 +110,7 @@ fn scan(graph: &Graph, files: &[(String, Content)], arch: Arch) -> Result<Vec<Ne
 }
 
 /// Data, scripts and code for other processors need nothing.
-fn needs_of(bytes: &[u8], arch: Arch) -> object::Result<Needs> {
+fn needs_of(bytes: &[u8], arch: Arch) -> Result<Needs> {
     let mut needs = Needs::default();
     if !bytes.starts_with(b"\x7fELF\x02") {
         return Ok(needs);
@@ -119,19 +123,27 @@ fn needs_of(bytes: &[u8], arch: Arch) -> object::Result<Needs> {
     if file.architecture() != native {
         return Ok(needs);
     }
-    let text = |bytes| String::from_utf8_lossy(bytes).into_owned();
+    let add = |list: &mut Vec<String>, name: &[u8]| {
+        ensure!(
+            list.len() < MAX_NEEDS && name.len() <= MAX_PATH,
+            "it is over the limit of {MAX_NEEDS} libraries or directories, of {MAX_PATH} bytes each"
+        );
+        list.push(String::from_utf8_lossy(name).into_owned());
+        Ok(())
+    };
     for segment in file.elf_program_headers() {
-        needs
-            .files
-            .extend(segment.interpreter(file.endian(), bytes)?.map(text));
+        if let Some(loader) = segment.interpreter(file.endian(), bytes)? {
+            add(&mut needs.files, loader)?;
+        }
     }
     let table = file.elf_dynamic_table()?;
     for entry in table.iter() {
         match entry.tag {
-            elf::DT_NEEDED => needs.files.push(text(table.string(entry)?)),
+            elf::DT_NEEDED => add(&mut needs.files, table.string(entry)?)?,
             elf::DT_RUNPATH | elf::DT_RPATH => {
-                let list = text(table.string(entry)?);
-                needs.search.extend(list.split(':').map(String::from));
+                for directory in table.string(entry)?.split(|&byte| byte == b':') {
+                    add(&mut needs.search, directory)?;
+                }
             }
             _ => {}
         }

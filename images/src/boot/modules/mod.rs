@@ -129,7 +129,7 @@ fn find_kernel(tree: &Tree) -> Result<(String, Content)> {
 fn read_table(graph: &Graph, sources: &[(&str, &Content)]) -> Result<Table> {
     let reader = ContentReader::new(graph.store());
     let text = |name: &str| match sources.iter().find(|(path, _)| *path == name) {
-        Some((_, content)) => anyhow::Ok(String::from_utf8_lossy(&reader.read(content)?).into()),
+        Some((_, content)) => reader.text(name, content),
         None => Ok(String::new()),
     };
     let mut files = sources.to_vec();
@@ -138,7 +138,7 @@ fn read_table(graph: &Graph, sources: &[(&str, &Content)]) -> Result<Table> {
     let total = files.len() as u64;
     let task = (graph.progress()).task("Indexing kernel modules", total, Unit::Items);
     let modules = map_in_order(&files, |(path, content)| {
-        let module = Module::read(path, &reader.read(content)?);
+        let module = (reader.read(content)).and_then(|file| Module::read(path, &file));
         task.advance(1);
         module.with_context(|| format!("{path} is not a readable kernel module"))
     })?;

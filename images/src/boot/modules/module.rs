@@ -1,16 +1,22 @@
 //! What one module's file says about it.
 
-use std::io::Read;
+use std::io::{self, Read};
 
 use anyhow::{Result, ensure};
 use object::read::elf::ElfFile64;
 use object::{Endianness, Object, ObjectSection, ObjectSymbol};
 use serde::{Deserialize, Serialize};
 
-use crate::deb;
+use crate::compression::decoder;
+use crate::content::MAX_WHOLE;
 use crate::tree::split;
 
-const MAX_SIZE: u64 = 512 << 20;
+/// A larger module is measured before it is held in memory.
+const USUAL_SIZE: u64 = 32 << 20;
+/// Of `.modinfo`, and of all symbols' names, which may overlap in the file.
+const MAX_NAMES: usize = 32 << 20;
+/// What a name takes in memory, besides its bytes.
+const NAME_COST: usize = 32;
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Module {
@@ -66,19 +72,22 @@ impl Module {
             path: path.to_owned(),
             ..Self::default()
         };
-        if let Some(section) = elf.section_by_name(".modinfo") {
-            for field in String::from_utf8_lossy(section.data()?).split('\0') {
-                match field.split_once('=') {
-                    Some(("alias", value)) => module.aliases.push(value.to_owned()),
-                    Some(("softdep", value)) => module.softdeps.push(value.to_owned()),
-                    Some(("weakdep", value)) => module.weakdeps.push(value.to_owned()),
-                    _ => {}
-                }
+        for field in modinfo(&elf)?.split('\0') {
+            match field.split_once('=') {
+                Some(("alias", value)) => module.aliases.push(value.to_owned()),
+                Some(("softdep", value)) => module.softdeps.push(value.to_owned()),
+                Some(("weakdep", value)) => module.weakdeps.push(value.to_owned()),
+                _ => {}
             }
         }
-        let mut imports = Vec::new();
+        let (mut imports, mut names) = (Vec::new(), 0);
         for symbol in elf.symbols() {
             let name = symbol.name_bytes()?;
+            names += name.len() + NAME_COST;
+            ensure!(
+                names <= MAX_NAMES,
+                "its symbols are over the limit of 32 MiB"
+            );
             if symbol.is_undefined() {
                 imports.push(String::from_utf8_lossy(name).into());
             } else if let Some(export) = name.strip_prefix(b"__ksymtab_") {
@@ -93,22 +102,29 @@ impl Module {
 pub fn firmware_of(path: &str, file: &[u8]) -> Result<Vec<String>> {
     let bytes = decompress(path, file)?;
     let elf = ElfFile64::<Endianness>::parse(bytes.as_slice())?;
-    let Some(section) = elf.section_by_name(".modinfo") else {
-        return Ok(Vec::new());
-    };
-    let fields = String::from_utf8_lossy(section.data()?);
+    let fields = modinfo(&elf)?;
     let names = (fields.split('\0')).filter_map(|field| field.strip_prefix("firmware="));
     Ok(names.map(String::from).collect())
 }
 
-fn decompress(path: &str, file: &[u8]) -> Result<Vec<u8>> {
-    let decoder = deb::decoder(path, file)?;
-    let mut bytes = Vec::new();
-    decoder.take(MAX_SIZE + 1).read_to_end(&mut bytes)?;
+fn modinfo(elf: &ElfFile64<Endianness>) -> Result<String> {
+    let section = elf.section_by_name(".modinfo");
+    let bytes = section.map(|it| it.data()).transpose()?.unwrap_or_default();
     ensure!(
-        bytes.len() as u64 <= MAX_SIZE,
-        "it is larger than {} MiB",
-        MAX_SIZE >> 20
+        bytes.len() <= MAX_NAMES,
+        "its .modinfo is over the limit of 32 MiB"
     );
+    Ok(String::from_utf8_lossy(bytes).into_owned())
+}
+
+fn decompress(path: &str, file: &[u8]) -> Result<Vec<u8>> {
+    let (mut source, mut bytes) = (decoder(path, file)?, Vec::new());
+    if (source.by_ref().take(USUAL_SIZE).read_to_end(&mut bytes)? as u64) < USUAL_SIZE {
+        return Ok(bytes);
+    }
+    let size = USUAL_SIZE + io::copy(&mut source.take(MAX_WHOLE), &mut io::sink())?;
+    ensure!(size <= MAX_WHOLE, "it is over the limit of 512 MiB");
+    bytes.resize(size as usize, 0);
+    decoder(path, file)?.read_exact(&mut bytes)?;
     Ok(bytes)
 }

@@ -7,6 +7,8 @@ use super::{CLUSTER, DATA_AT, DIRECTORY, Entry, LONG_NAME, ROOT_CLUSTER};
 use crate::disk::{bytes_of, slice};
 
 const SERIAL_AT: u64 = 67;
+/// kbuild makes five.
+const MAX_DIRECTORIES: usize = 64;
 
 pub fn serial(store: &Store, volume: &Pieces) -> Result<u32> {
     let bytes = bytes_of(store, &slice(volume, SERIAL_AT..SERIAL_AT + 4))?;
@@ -14,10 +16,10 @@ pub fn serial(store: &Store, volume: &Pieces) -> Result<u32> {
 }
 
 pub fn root(store: &Store, volume: &Pieces) -> Result<Vec<Entry>> {
-    directory(store, volume, ROOT_CLUSTER)
+    directory(store, volume, ROOT_CLUSTER, &mut Vec::new())
 }
 
-fn directory(store: &Store, volume: &Pieces, own: u32) -> Result<Vec<Entry>> {
+fn directory(store: &Store, volume: &Pieces, own: u32, seen: &mut Vec<u32>) -> Result<Vec<Entry>> {
     let at = |cluster: u32, size: u64| {
         let start = DATA_AT + u64::from(cluster.saturating_sub(ROOT_CLUSTER)) * CLUSTER;
         slice(volume, start..start + size)
@@ -38,8 +40,12 @@ fn directory(store: &Store, volume: &Pieces, own: u32) -> Result<Vec<Entry>> {
             continue;
         }
         entries.push(if record[11] == DIRECTORY {
-            ensure!(cluster > own, "the ESP's directory {name} is damaged");
-            Entry::Directory(name, directory(store, volume, cluster)?)
+            ensure!(
+                cluster > own && !seen.contains(&cluster) && seen.len() < MAX_DIRECTORIES,
+                "the ESP's directory {name} is damaged"
+            );
+            seen.push(cluster);
+            Entry::Directory(name, directory(store, volume, cluster, seen)?)
         } else {
             Entry::File(name, at(cluster, whole(30, 28).into()))
         });

@@ -9,6 +9,7 @@ use kbuild_publish::vsphere::{Settings, open};
 
 use crate::fixture::{Sample, session};
 use crate::servers::api::StandIn;
+use crate::servers::http::{Listener, reply};
 use crate::suite::Platform;
 use crate::troubles::{self, Cloud, assert_publishes, assert_says};
 use mock::{Vcenter, Vm};
@@ -241,4 +242,12 @@ fn a_login_in_govc_s_url_is_for_that_server_only() {
     };
     assert_eq!(list(None).unwrap(), []);
     assert_says(list(Some(other.url())), &["no credentials"]);
+}
+
+#[test]
+fn an_answer_that_nests_without_end_is_refused() {
+    let deep = ["<a>", "</a>"].map(|tag| tag.repeat(50_000)).concat();
+    let server = Listener::answering(move |_| reply(200, &[], &deep));
+    let listed = Vcenter::sign_in(&server.url(), "demo", "hush").list();
+    assert_says(listed, &["check that `endpoint` is vCenter"]);
 }
