@@ -22,6 +22,7 @@ mod config;
 mod crash;
 mod diff;
 mod environment;
+mod fuzz;
 mod generated;
 mod going_back;
 mod groups;
