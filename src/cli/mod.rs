@@ -30,6 +30,7 @@ mod reapply;
 mod render;
 mod rollback;
 mod rollout;
+mod schema;
 mod secret;
 mod serve;
 mod show;
@@ -62,6 +63,7 @@ struct Cli {
 enum Command {
     Init(init::Args),
     Validate(validate::Args),
+    Schema(schema::Args),
     Import(import::Args),
     Lock(lock::Args),
     Fetch(fetch::Args),
@@ -99,6 +101,7 @@ impl Command {
         match self {
             Self::Init(args) => init::run(context, args),
             Self::Validate(args) => validate::run(context, args),
+            Self::Schema(args) => schema::run(args),
             Self::Import(args) => import::run(context, args),
             Self::Lock(args) => lock::run(context, args),
             Self::Fetch(args) => fetch::run(context, args),

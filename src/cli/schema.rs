@@ -5,7 +5,8 @@ use crate::spec::schema::Document;
 
 /// Print a JSON Schema, for editors to check and complete keys
 ///
-/// Save it, and name that file in the first line of yours: `#:schema ./kbuild.schema.json`.
+/// Save it beside the spec, and start the spec with the line `#:schema ./kbuild.schema.json`. Taplo,
+/// Even Better TOML and Tombi read that line.
 #[derive(clap::Args)]
 pub struct Args {
     /// The kind of file that it describes

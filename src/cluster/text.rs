@@ -141,6 +141,8 @@ macro_rules! choice {
         }
 
         impl $name {
+            pub const NAMES: &[&str] = &[$($word),+];
+
             pub fn name(self) -> &'static str {
                 match self {
                     $(Self::$variant => $word,)+
@@ -153,7 +155,7 @@ macro_rules! choice {
             fn from_str(text: &str) -> Result<Self, Invalid> {
                 match text {
                     $($word => Ok(Self::$variant),)+
-                    _ => Err(Invalid::unknown(text, $what, &[$($word),+])),
+                    _ => Err(Invalid::unknown(text, $what, Self::NAMES)),
                 }
             }
         }

@@ -3,7 +3,8 @@
 //! [`reader`] walks TOML and knows no key. `settings`, `images`, `pools`, `providers`, `pull`,
 //! `machines`, `config` and `recipes` each read their tables, and `checks` holds the rules that span tables.
 //! Parsing is pure: the files that a spec names come through
-//! [`Files`]. [`Starter`] goes the other way, and writes a first spec.
+//! [`Files`]. [`Starter`] goes the other way, and writes a first spec. [`schema`] describes each key
+//! for editors and the manual, and a new one has to be added there too.
 
 mod bootstrap;
 mod checks;
@@ -26,6 +27,7 @@ mod puppet;
 pub mod reader;
 mod recipes;
 mod replacing;
+pub mod schema;
 mod service_accounts;
 mod settings;
 mod starter;

@@ -89,7 +89,8 @@ impl Starter {
 
     fn cluster(&self) -> String {
         let mut text = format!(
-            "# After each edit, `kbuild validate` checks this file and `kbuild plan` shows the effect.\n\n\
+            "# After each edit, `kbuild validate` checks this file and `kbuild plan` shows the effect.\n\
+             # To have an editor check and complete keys, see `kbuild schema --help`.\n\n\
              [cluster]\nname = {}\n",
             quoted(&self.name)
         );

@@ -46,6 +46,7 @@ mod pull_rollout;
 mod puppet;
 mod reapply;
 mod repository;
+mod schema;
 mod seats;
 mod secrets;
 #[path = "../../cache/tests/servers/mod.rs"]

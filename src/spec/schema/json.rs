@@ -225,7 +225,9 @@ fn in_any_case(words: &[&str]) -> String {
         'a'..='z' | 'A'..='Z' => format!("[{}{}]", c.to_ascii_uppercase(), c.to_ascii_lowercase()),
         _ => format!("[{c}]"),
     };
-    let words = words.iter().map(|it| String::from_iter(it.chars().map(class)));
+    let words = words
+        .iter()
+        .map(|it| String::from_iter(it.chars().map(class)));
     format!("^({})$", Vec::from_iter(words).join("|"))
 }
 
@@ -275,7 +277,8 @@ fn rules_for_a_whole_spec(keys: &[Key]) -> Vec<Value> {
         ("cloud", "platform", &clouds[..]),
     ] {
         let mut narrow = |condition: Value, chosen: When| {
-            let is_kept = |key: &&Key| key.when == chosen || cases.iter().all(|it| it.0 != key.when);
+            let is_kept =
+                |key: &&Key| key.when == chosen || cases.iter().all(|it| it.0 != key.when);
             let known = |keys: &[Key]| {
                 let mut names = Vec::from_iter(keys.iter().filter(is_kept).map(|key| key.name));
                 names.sort_unstable();
@@ -290,7 +293,10 @@ fn rules_for_a_whole_spec(keys: &[Key]) -> Vec<Value> {
         };
         narrow(json!({ "not": { "required": [table] } }), When::Always);
         for (when, word) in cases {
-            narrow(holding(table, holding(key, json!({ "const": word }))), *when);
+            narrow(
+                holding(table, holding(key, json!({ "const": word }))),
+                *when,
+            );
         }
     }
     rules

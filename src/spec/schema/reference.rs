@@ -103,7 +103,11 @@ fn row(name: &str, shape: &Shape, key: &Key) -> String {
         Need::Default(json) => format!("`{json}`"),
         Need::Usually(words) => words.to_owned(),
     };
-    format!("| `{name}` | {} | {default} | {} |\n", kind(shape), key.about)
+    format!(
+        "| `{name}` | {} | {default} | {} |\n",
+        kind(shape),
+        key.about
+    )
 }
 
 fn kind(shape: &Shape) -> String {

@@ -57,7 +57,10 @@ fn everywhere(table: &str, part: Part, common: &Notes) -> Vec<Key> {
     let mut all = section(&format!("`[{table}]`"), noted(shared(part), common));
     for keys in ALL {
         let platform = keys.platform;
-        let more = noted(&beyond_shared(keys, part), &[common, notes(platform)].concat());
+        let more = noted(
+            &beyond_shared(keys, part),
+            &[common, notes(platform)].concat(),
+        );
         let more = section(&format!("`[{table}]` on `{platform}`"), more);
         all.extend(only(When::Cloud(platform), more));
     }

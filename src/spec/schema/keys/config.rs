@@ -7,8 +7,9 @@ use crate::spec::schema::{Key, Shape};
 
 const TITLE: &str = "Config";
 pub const PATH: &str = "\"/PATH\"";
-pub const TEXT: &str = "The content. A line end in a multi-line string is LF, however the file was saved";
-pub const SOURCE: &str = "A file of up to 256 MiB, [in the repository](spec.md#files), copied byte for byte";
+pub const TEXT: &str =
+    "The content. A line end in a multi-line string is LF, however the file was saved";
+pub const SOURCE: &str = "A file [in the repository](spec.md#files), which is copied byte for byte";
 
 /// For `[environment]`, `[cluster]`, a role and a pool.
 pub fn with_recipes() -> Vec<Key> {
@@ -20,7 +21,8 @@ pub fn with_recipes() -> Vec<Key> {
 /// For a host.
 pub fn with_parameters() -> Vec<Key> {
     let values = map("RECIPE", map("NAME", Anything));
-    let about = "Values for the parameters of [your own recipes](recipes.md). A recipe has no such key";
+    let about =
+        "Values for the parameters of [your own recipes](recipes.md). A recipe has no such key";
     let parameters = section(TITLE, [key("parameters", values, about)]);
     [config(), parameters].concat()
 }
@@ -100,10 +102,14 @@ fn unit() -> Shape {
 
 fn flags(component: Component) -> Key {
     let about = match component {
-        Component::Kubelet => "The kubelet's [flags](kubernetes.md#flags), without the leading dashes",
+        Component::Kubelet => {
+            "The kubelet's [flags](kubernetes.md#flags), without the leading dashes"
+        }
         Component::KubeProxy => "kube-proxy's flags, without the leading dashes",
         Component::Apiserver => "The API server's flags, without the leading dashes",
-        Component::ControllerManager => "The controller manager's flags, without the leading dashes",
+        Component::ControllerManager => {
+            "The controller manager's flags, without the leading dashes"
+        }
         Component::Scheduler => "The scheduler's flags, without the leading dashes",
         Component::Etcd => "etcd's flags, without the leading dashes",
     };

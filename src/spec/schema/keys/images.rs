@@ -55,7 +55,7 @@ pub fn recipe() -> Vec<Key> {
     let scripts = table(section("A recipe's edits", edits()));
     section("Recipes", [
         key("description", Text, "For the reader"),
-        key("needs", list(Hinted(crate::recipe::names())), "Recipes that come before this one, up to 16 deep"),
+        key("needs", list(Hinted(crate::recipe::names())), "Recipes that come before this one"),
         key("config", table(config::config()), "Config for the pools that use [the recipe](recipes.md)"),
         key("parameters", map("NAME", parameter), "What a spec can set, and the templates in `[config]` read"),
         key("image", recipe_image(), "What goes into an image"),
@@ -73,7 +73,7 @@ fn recipe_image() -> Shape {
     let by_arch = Arch::ALL.map(|arch| key(arch.name(), table(wants.clone()), "For this architecture only"));
     let initrd = table([
         key("paths", texts(), "Paths in the image that the initrd has too"),
-        key("libraries", texts(), "Shared libraries to add"),
+        key("libraries", texts(), "Shared libraries to add, by their files' names"),
         key("modules", texts(), "Kernel modules to add"),
         recipe_files(),
     ]);
@@ -117,7 +117,8 @@ fn packages() -> Key {
 }
 
 fn kernel_args() -> Key {
-    let about = "For the kernel's command line: one argument per item, and not `root=` or `roothash=`";
+    let about =
+        "For the kernel's command line: one argument per item, and not `root=` or `roothash=`";
     key("kernel_args", texts(), about)
 }
 

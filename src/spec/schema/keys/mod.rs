@@ -29,7 +29,7 @@ pub fn environment() -> Vec<Key> {
     let own = section("`[environment]`", [
         key("name", Text, "The environment's name").required(),
         key("hub", Text, "The folder of the spec that owns the network: [the hub](environments.md#a-hub)"),
-        key("clusters", texts(), "The clusters' folders, up to 100. With this or `hub`, a spec that is not listed is refused"),
+        key("clusters", texts(), "The clusters' folders. With this or `hub`, a spec that is not listed is refused"),
     ]);
     let own = table([own, config::with_recipes()].concat());
     let about = "Only in [an environment's file](environments.md), which needs it: its name, its specs, and config for them all";
@@ -65,7 +65,7 @@ fn tables(cluster: Vec<Key>) -> Vec<Key> {
 #[rustfmt::skip]
 fn own_cluster() -> Vec<Key> {
     section("`[cluster]`", [
-        key("name", Text, "The cluster's name: up to 40 lower-case letters, digits and inner hyphens").required(),
+        key("name", Text, "The cluster's name: lower-case letters, digits and inner hyphens").required(),
         key("endpoint", Text, "`\"https://HOST:PORT\"`, where the API is reached. Without a port, 443")
             .usually("`floating_address` or the only control-plane host, port 6443; in a cloud, [a name](cloud.md#the-api)"),
         key("floating_address", Text, "An address for the API that [moves to a live control-plane host](api-address.md)"),
@@ -134,7 +134,7 @@ fn ssh() -> Shape {
         key("port", PORT, "For hosts with no port of their own").usually("as your ssh config says"),
         key("identity", Text, "The private key's path: relative, absolute, or from `~/`").usually("as your ssh config says"),
         key("bastion", Text, "A host to jump through: `\"[USER@]HOST[:PORT]\"`, or several with commas"),
-        key("authorized_keys", texts(), "Public keys that may log in to new machines, each the line of a `.pub` file"),
+        key("authorized_keys", texts(), "Public keys that may log in, each the line of a `.pub` file. They reach [only new machines](access.md#changing-who-may-log-in)"),
     ]))
 }
 

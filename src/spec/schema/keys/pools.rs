@@ -51,7 +51,9 @@ pub fn pool() -> Shape {
 fn platform(platform: Platform) -> Key {
     let about = match platform.keeps_images() {
         true => "Puts the pool on this [platform](publish.md). A pool is on one at most",
-        false => "Puts the pool on this platform, which is for a managed pool or a cloud's group alone",
+        false => {
+            "Puts the pool on this platform, which is for a managed pool or a cloud's group alone"
+        }
     };
     let keys = [
         providers::placement(platform),
