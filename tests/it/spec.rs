@@ -43,9 +43,9 @@ fn a_mistake_is_shown_at_its_line_and_as_json() {
     project.edit("taints", "tiants");
     let ran = project.kbuild(&["validate"]).exits(2);
     let expected = r#"error: pools.workers.tiants: unknown key
-  --> kbuild.toml:39:1
+  --> kbuild.toml:37:1
    |
-39 | tiants = ["dedicated=batch:NoSchedule"]
+37 | tiants = ["dedicated=batch:NoSchedule"]
    | ^^^^^^
    |
    = help: did you mean `taints`?
@@ -54,7 +54,7 @@ kbuild.toml has 1 error
 "#;
     assert_eq!((ran.stderr.as_str(), ran.text().as_str()), (expected, ""));
     let diagnostic = json!({
-        "severity": "error", "file": "kbuild.toml", "line": 39, "column": 1,
+        "severity": "error", "file": "kbuild.toml", "line": 37, "column": 1,
         "key": "pools.workers.tiants", "cause": "unknown key", "remedy": "did you mean `taints`?",
     });
     let report = project.kbuild(&["validate", "--json"]).exits(2).json();
