@@ -13,6 +13,9 @@ use crate::cluster::Controller;
 use crate::spec::{ENVIRONMENT_FILE_NAME, FILE_NAME};
 
 const ENVIRONMENT: &str = "environment";
+const REMOVE: &str = "remove";
+/// The definition of that key.
+const REMOVAL: &str = "removal";
 
 /// How a table relates to the same table in another file.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -39,12 +42,18 @@ pub fn schema(document: Document) -> Value {
         schema["required"] = json!([ENVIRONMENT]);
     }
     if document == Document::Spec {
-        schema["if"] = json!({ "not": holding("cluster", json!({ "required": [ENVIRONMENT] })) });
-        schema["then"] = json!({ "allOf": rules_for_a_whole_spec(&keys) });
+        schema["if"] = not(holding(
+            "cluster",
+            open(json!({ "required": [ENVIRONMENT] })),
+        ));
+        schema["then"] = open(json!({ "allOf": rules_for_a_whole_spec(&keys) }));
     }
     schema["$schema"] = "http://json-schema.org/draft-07/schema#".into();
     schema["title"] = title.into();
     schema["definitions"] = writer.definitions.into();
+    let about = "Takes back what the environment, or a lower layer of config, gives here.";
+    schema["definitions"][REMOVAL] =
+        json!({ "type": "boolean", "const": true, "description": about });
     schema
 }
 
@@ -110,7 +119,10 @@ impl<'k> Writer<'k> {
 
     fn described(&mut self, keys: &[&'k Key], layering: Layering) -> Value {
         let shapes = Vec::from_iter(keys.iter().map(|key| &key.shape));
-        let mut schema = self.value(&shapes, layering);
+        let mut schema = match self.value(&shapes, layering) {
+            Value::Bool(_) => open(json!({})),
+            schema => schema,
+        };
         let lines = keys.iter().map(|key| description(key, keys.len() > 1));
         schema["description"] = Vec::from_iter(lines).join("\n\n").into();
         if let [key] = keys
@@ -123,6 +135,10 @@ impl<'k> Writer<'k> {
 
     /// What a key, a list or a map holds: any of `shapes`.
     fn value(&mut self, shapes: &[&'k Shape], layering: Layering) -> Value {
+        // Tombi takes `{}` for a table with no keys.
+        if (shapes.iter()).any(|it| it.alternatives() == [&Shape::Anything]) {
+            return true.into();
+        }
         let is_entry = shapes.iter().any(|it| matches!(it, Shape::Removable(_)));
         let within = if is_entry { Layering::Whole } else { layering };
         let mut all = Vec::new();
@@ -132,9 +148,6 @@ impl<'k> Writer<'k> {
                     all.push(schema);
                 }
             }
-        }
-        if all.contains(&json!({})) {
-            return json!({});
         }
         if is_entry || layering == Layering::Over {
             allow_removal(&mut all);
@@ -187,18 +200,23 @@ fn required(keys: &[Key]) -> Option<Value> {
     (!names.is_empty()).then(|| names.into())
 }
 
-/// By a pattern, so that editors do not offer `remove` in every table.
 fn allow_removal(all: &mut Vec<Value>) {
-    if all.iter().all(|it| it["type"] != "object") {
-        all.push(json!({ "type": "object", "additionalProperties": false, "minProperties": 1 }));
-    }
+    let removal = json!({ "$ref": format!("#/definitions/{REMOVAL}") });
     for table in all.iter_mut().filter(|it| it["type"] == "object") {
-        // In a map, an entry may have that name.
-        let value = match table["additionalProperties"] == false {
-            true => json!({ "type": "boolean", "const": true }),
-            false => json!({}),
+        table["properties"][REMOVE] = match table["additionalProperties"] == false {
+            true => removal.clone(),
+            // In a map, an entry may have that name.
+            false => true.into(),
         };
-        table["patternProperties"] = json!({ "^remove$": value });
+    }
+    if all.iter().all(|it| it["type"] != "object") {
+        // By a pattern, or Taplo would offer `KEY.remove` beside each key.
+        all.push(json!({
+            "type": "object",
+            "patternProperties": { format!("^{REMOVE}$"): removal },
+            "additionalProperties": false,
+            "minProperties": 1,
+        }));
     }
 }
 
@@ -260,9 +278,13 @@ fn without_links(mut markdown: &str) -> String {
     text + markdown
 }
 
+fn not(schema: Value) -> Value {
+    open(json!({ "not": schema }))
+}
+
 /// That the table `name` is there, and fits `schema`.
 fn holding(name: &str, schema: Value) -> Value {
-    json!({ "required": [name], "properties": { name: schema } })
+    open(json!({ "required": [name], "properties": { name: schema } }))
 }
 
 /// With no environment, required keys have to be in the spec, and it alone names the controller
@@ -289,9 +311,9 @@ fn rules_for_a_whole_spec(keys: &[Key]) -> Vec<Value> {
                     false => ("propertyNames", json!({ "enum": names })),
                 })
             };
-            rules.extend(rule(keys, &known).map(|it| json!({ "if": condition, "then": it })));
+            rules.extend(rule(keys, &known).map(|it| open(json!({ "if": condition, "then": it }))));
         };
-        narrow(json!({ "not": { "required": [table] } }), When::Always);
+        narrow(not(open(json!({ "required": [table] }))), When::Always);
         for (when, word) in cases {
             narrow(
                 holding(table, holding(key, json!({ "const": word }))),
@@ -315,7 +337,13 @@ fn rule(keys: &[Key], keyword: &Keyword) -> Option<Value> {
     let properties = Map::from_iter(by_name(keys).into_iter().filter_map(within));
     let properties = (!properties.is_empty()).then(|| ("properties", properties.into()));
     let keywords = Vec::from_iter(keyword(keys).into_iter().chain(properties));
-    (!keywords.is_empty()).then(|| keywords.into_iter().collect())
+    (!keywords.is_empty()).then(|| open(keywords.into_iter().collect()))
+}
+
+/// Tombi takes a table to have no other keys, unless it is told.
+fn open(mut table: Value) -> Value {
+    table["additionalProperties"] = true.into();
+    table
 }
 
 fn rule_within(shape: &Shape, keyword: &Keyword) -> Option<Value> {

@@ -117,6 +117,7 @@ fn kind(shape: &Shape) -> String {
             Vec::from_iter(words.iter().map(|it| format!("`\"{it}\"`"))).join(", ")
         }
         Shape::Flag => "boolean".to_owned(),
+        Shape::Integer(0, 0o7777) => "octal number".to_owned(),
         Shape::Integer(i64::MIN, _) => "integer".to_owned(),
         Shape::Integer(least, most) if *most >= i64::from(i32::MAX) => {
             format!("integer from {least}")

@@ -2,7 +2,7 @@
 //!
 //! The specs here have no `cluster.name`, so the rules that span tables never run.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::path::Path;
 use std::sync::Arc;
 
@@ -74,6 +74,8 @@ struct Inquiry {
     known: BTreeMap<String, bool>,
     /// Those whose values were tried with neither.
     tried: BTreeSet<Vec<&'static str>>,
+    /// Tables whose values were tried. Where the same keys stand again, only their names are.
+    walked: HashSet<(When, Vec<Key>)>,
     faults: BTreeSet<String>,
 }
 
@@ -85,6 +87,7 @@ impl Inquiry {
             when: When::Always,
             known: BTreeMap::new(),
             tried: BTreeSet::new(),
+            walked: HashSet::new(),
             faults: BTreeSet::new(),
         };
         for when in [&[When::Always][..], others].concat() {
@@ -207,12 +210,9 @@ impl Inquiry {
         {
             self.fault(path, &format!("only the reader has `{name}`"));
         }
-        let mut missing = BTreeSet::new();
-        for error in self.errors(path, |it| without(it, "")) {
-            if error.key == dotted(path) && error.cause.ends_with("` is missing") {
-                missing.extend(listed(&error.cause));
-            }
-        }
+        // One that is not read here may be read elsewhere.
+        let is_first = !names.is_empty() && self.walked.insert((when, keys.to_vec()));
+        let missing = is_first.then(|| self.missed_in(path));
         for (name, key) in applying {
             let (own, is_known) = (below(path, name), names.contains(name));
             let is_special = is_special || key.when != When::Always;
@@ -222,11 +222,17 @@ impl Inquiry {
             }
             let is_a_specs = self.document == Document::Environment
                 && !["cluster", "environment"].contains(&own[0]);
-            if is_known && !is_a_specs {
+            if let Some(missing) = missing.as_ref().filter(|_| is_known && !is_a_specs) {
                 self.need(path, key, missing.contains(name));
                 self.value(&own, &key.shape, is_special);
             }
         }
+    }
+
+    fn missed_in(&self, table: Steps) -> BTreeSet<String> {
+        let mut errors = self.errors(table, |it| without(it, ""));
+        errors.retain(|it| it.key == dotted(table) && it.cause.ends_with("` is missing"));
+        errors.iter().flat_map(|it| listed(&it.cause)).collect()
     }
 
     fn need(&mut self, table: Steps, key: &Key, is_missed: bool) {

@@ -1,7 +1,7 @@
 //! The TOML that users are shown: the examples, and the manual's blocks.
 //!
-//! A block with `cluster.name` is a whole spec. Any other is part of a spec, an environment's file
-//! or a recipe, unless its fence reads `toml unchecked`.
+//! A block with `cluster.name` and a pool or an image is a whole spec. Any other is part of a spec, an
+//! environment's file or a recipe, unless its fence reads `toml unchecked`.
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -43,7 +43,10 @@ pub struct Block {
 impl Block {
     pub fn is_whole_spec(&self) -> bool {
         let cluster = &self.file["cluster"];
-        cluster.get("name").is_some() && cluster.get("environment").is_none()
+        let makes_something = ["pools", "images"]
+            .iter()
+            .any(|it| self.file.get(it).is_some());
+        cluster.get("name").is_some() && cluster.get("environment").is_none() && makes_something
     }
 }
 
