@@ -1,3 +1,5 @@
+//! `kbuild schema`
+
 use anyhow::Result;
 
 use super::output;

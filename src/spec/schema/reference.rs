@@ -1,6 +1,6 @@
 //! Keys as a page of the manual.
 
-use super::{Document, Key, Need, Shape};
+use super::{Document, Key, Need, Shape, When};
 
 const HEAD: &str = "\
 # Every key
@@ -12,6 +12,7 @@ These are the keys of [a spec](#tables), of [an environment's file](#environment
 
 - `a.b` is the key `b` of the table `a`, and `a[].b` that of each table in the list `a`. Capitals stand for a name that you choose.
 - A key with no default is off or empty. Where it stands for a field of another system, that system's default holds.
+- The keys that are only for one controller or cloud come last.
 - A length of time is text such as `\"90s\"`, `\"10m\"` or `\"1h30m\"`. A path is relative to the folder of the file that has it.
 ";
 
@@ -20,6 +21,7 @@ pub fn reference() -> String {
     for document in Document::ALL {
         page.add(&document.keys(), "", "");
     }
+    page.sections.sort_by_key(|it| it.is_for_some);
     let mut text = HEAD.to_owned();
     for section in &page.sections {
         text += &format!("\n## {}\n\n", section.title);
@@ -39,6 +41,8 @@ struct Page {
 
 struct Section {
     title: String,
+    /// Whether its keys are only for one controller or cloud.
+    is_for_some: bool,
     /// The titles of those whose keys share a table with these.
     beside: Vec<String>,
     /// Each with its key.
@@ -52,6 +56,7 @@ impl Page {
         if found.is_none() {
             self.sections.push(Section {
                 title: title.to_owned(),
+                is_for_some: false,
                 beside: Vec::new(),
                 rows: Vec::new(),
             });
@@ -72,6 +77,7 @@ impl Page {
                 (name, shape) = (format!("{name}.{part}"), &**entry);
             }
             let section = self.section(title);
+            section.is_for_some |= key.when != When::Always && section.rows.is_empty();
             for other in titles.iter().filter(|it| *it != title) {
                 if !section.beside.contains(other) {
                     section.beside.push(other.clone());

@@ -64,7 +64,10 @@ fn shape(name: &str, kind: &Kind, notes: &Notes) -> Shape {
         Kind::List(item) => list(shape(name, item, notes)),
         Kind::Map(_, value) => map("NAME", shape(name, value, notes)),
         Kind::Table(keys) if keys.iter().any(|it| it.path == "secretKeyRef") => {
-            Shape::Table(section("References", noted(keys, REFERENCES)))
+            Shape::Table(section(
+                "A reference for machine-controller",
+                noted(keys, REFERENCES),
+            ))
         }
         Kind::Table(keys) => Shape::Table(within(name, keys, notes)),
         Kind::Any(kinds) => Shape::Either(kinds.iter().map(|it| shape(name, it, notes)).collect()),
