@@ -116,8 +116,8 @@ fn mistakes_are_refused_at_their_keys_and_rare_forms_are_not() {
     #[rustfmt::skip]
     let cases = [
         (whole("netwrok = {}"), "'netwrok'"),
-        (pool("lables = {}"), "$.pools.a: 'lables'"),
-        (pool("hosts.b = { address = 'b', prot = 22 }"), "$.pools.a.hosts.b: 'prot'"),
+        (pool("lables = {}"), "$.pools.a: Additional properties are not allowed ('lables'"),
+        (pool("hosts.b = { address = 'b', prot = 22 }"), "$.pools.a.hosts.b: Additional properties are not allowed ('prot'"),
         (pool("files.'/a' = { txet = '' }"), "'txet'"),
         (pool("taints = 'a:NoSchedule'"), "$.pools.a.taints: 'a:NoSchedule' is not of type"),
         (pool("count = { min = 1 }"), "'max' is a required property"),
