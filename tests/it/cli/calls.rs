@@ -2,6 +2,7 @@
 
 use std::fs;
 use std::path::Path;
+use std::sync::LazyLock;
 
 use clap::Command;
 use clap::builder::ValueParser;
@@ -78,8 +79,9 @@ fn split(text: &mut std::iter::Peekable<std::str::Chars>, commands: &mut Vec<Vec
 }
 
 pub fn parser(program: &str) -> Command {
+    static KBUILD: LazyLock<Command> = LazyLock::new(help::command);
     match program {
-        "kbuild" => help::command(),
+        "kbuild" => KBUILD.clone(),
         _ => kbuild_agent::cli::command(),
     }
 }

@@ -8,6 +8,7 @@ use std::process::Command;
 use serde_json::{Value, json};
 
 use super::SPEC;
+use crate::images::EXAMPLE;
 use crate::support::{KBUILD, Project, assert_holds, run};
 
 const NAME: &str = "[cluster]\nname = 'demo'\nkubernetes = '1.34'\n";
@@ -167,6 +168,18 @@ fn an_image_needs_an_agent_a_mirror_and_perhaps_conda() {
     (report.has("conda", "ok", "bin/mamba")).has("agent amd64", "missing", "cannot be the agent");
     project.write("kbuild.lock", "damaged");
     examine(&mut bare(&project), &["lock", "agent amd64"]);
+}
+
+#[test]
+#[ignore = "needs tests/run"]
+fn what_the_lock_pins_needs_no_conda_once_the_store_has_it() {
+    let (cold, warm) = (EXAMPLE.checkout(), EXAMPLE.warm_checkout());
+    examine(&mut bare(&cold), &["conda", "ssh"]).has("agent amd64", "ok", "pins");
+    run(bare(&cold).arg("fetch"))
+        .exits(1)
+        .says(&["no conda client"]);
+    examine(&mut bare(&warm), &["ssh"]).has("conda", "warning", "no conda client");
+    run(bare(&warm).arg("fetch")).ok();
 }
 
 #[test]
