@@ -21,7 +21,7 @@ use anyhow::{Result, bail, ensure};
 pub use vhd::Vhd;
 
 /// Raise it with any change to this crate that gives other bytes for the same input.
-pub const VERSION: u32 = 1;
+pub const VERSION: u32 = 2;
 
 const SECTOR: u64 = 512;
 const MIB: u64 = 1 << 20;

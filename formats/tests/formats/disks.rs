@@ -154,6 +154,15 @@ fn an_ova_unpacks_to_its_manifest_and_the_disk() {
     });
 }
 
+/// machine-controller hands user data over on a disc, and destroys a clone that has no drive.
+#[test]
+fn an_ovas_machine_has_a_cd_drive() {
+    let dir = tempfile::tempdir().unwrap();
+    Sample::new(MIB, []).write(Format::Ova, dir.path());
+    let bytes = std::fs::read(dir.path().join("out")).unwrap();
+    assert!(String::from_utf8_lossy(&bytes).contains("<rasd:ResourceType>15<"));
+}
+
 #[test]
 #[ignore = "needs tests/run"]
 fn compute_engines_archive_unpacks_to_whole_gibibytes() {

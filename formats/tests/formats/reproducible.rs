@@ -11,7 +11,7 @@ const PINNED: [(Format, &str); 6] = [
     (Format::Qcow2, "2614ca5bdb7edd50"),
     (Format::Vhd, "9b67888906c97e6b"),
     (Format::Vmdk, "5ee930ea56495669"),
-    (Format::Ova, "67a5b32400b6ceb4"),
+    (Format::Ova, "2a87ac206a4254a0"),
     (Format::Gce, "c085c0b05e7e6757"),
 ];
 
