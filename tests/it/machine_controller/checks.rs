@@ -99,6 +99,12 @@ fn config_that_cannot_reach_a_machine_is_named() {
 }
 
 #[test]
+fn an_image_that_nutanix_would_start_by_bios_is_warned_of() {
+    let own = spec("nutanix", "image = \"node\"");
+    finds(&own, Warning, "cannot ask Nutanix for UEFI");
+}
+
+#[test]
 fn an_image_for_cluster_api_is_refused() {
     let pool = "image = \"node\"\n[images.capi]\nrecipes = [\"kubeadm\"]";
     let text =

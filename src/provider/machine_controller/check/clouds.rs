@@ -17,6 +17,7 @@ impl Check<'_> {
             Platform::Azure => self.azure(),
             Platform::Equinixmetal | Platform::Packet => self.either("metro", "facilities"),
             Platform::Hetzner => self.hetzner(),
+            Platform::Nutanix => self.nutanix(),
             Platform::Openstack => self.openstack(),
             Platform::Vsphere => self.vsphere(),
             _ => {}
@@ -183,6 +184,16 @@ impl Check<'_> {
         if is_off(machine, "public_ip") && is_off(machine, "public_ipv6") && !self.has("networks") {
             let cause = "these machines would have no address";
             self.refuse("public_ip", cause, "give `networks`, or a public address");
+        }
+    }
+
+    fn nutanix(&mut self) {
+        if self.pool.image.is_some() {
+            self.warning(
+                &["image"],
+                "machine-controller cannot ask Nutanix for UEFI, which kbuild's images need",
+                "name a stock image in `nutanix.image`, or have Cluster API run the machines",
+            );
         }
     }
 
