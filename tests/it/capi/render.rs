@@ -217,6 +217,29 @@ fn a_file_too_long_for_the_schema_moves_to_a_secret_that_its_content_names() {
 }
 
 #[test]
+fn a_packed_images_url_ends_in_its_packing() {
+    use kbuild::render::capi::infrastructure::tinkerbell::Install;
+
+    for (image, url, is_packed) in [
+        ("https://a/1.gz", "https://a/1.gz", "true"),
+        ("https://a/1.gz?key=1", "https://a/1.gz?key=1#.gz", "true"),
+        ("https://a/1.xz?k#.xz", "https://a/1.xz?k#.xz", "true"),
+        ("https://a/1.raw?key=1", "https://a/1.raw?key=1", "false"),
+    ] {
+        let install = Install {
+            image,
+            actions: "example.com/actions",
+            disk: None,
+            cloud_init: None,
+        };
+        let workflow = yaml(&json!(install.workflow()));
+        let given = &workflow["tasks"][0]["actions"][0]["environment"];
+        assert_eq!(given["IMG_URL"], url);
+        assert_eq!(given["COMPRESSED"], is_packed);
+    }
+}
+
+#[test]
 fn a_workflow_writes_the_image_and_nothing_into_a_root_of_kbuilds() {
     let actions = |patch: Value| {
         let cluster = parse(&with(least("tinkerbell"), &patch)).value.unwrap();

@@ -58,16 +58,21 @@ pub struct Install<'a> {
 impl Install<'_> {
     pub fn workflow(&self) -> String {
         let path = self.image.split('?').next().unwrap_or_default();
-        let is_packed =
-            [".gz", ".xz", ".bz2", ".bzip2", ".zs", ".zst"].map(|it| path.ends_with(it));
+        let endings = [".gz", ".xz", ".bz2", ".bzip2", ".zs", ".zst"];
+        let packing = endings.into_iter().find(|it| path.ends_with(*it));
+        // The action goes by the end of the whole URL. A fragment is not sent to the server.
+        let url = match packing.filter(|it| !self.image.ends_with(*it)) {
+            Some(ending) => format!("{}#{ending}", self.image),
+            None => self.image.to_owned(),
+        };
         let mut actions = vec![json!({
             "name": "write-image",
             "image": format!("{}/image2disk", self.actions),
             "timeout": 1200,
             "environment": {
-                "IMG_URL": self.image,
+                "IMG_URL": url,
                 "DEST_DISK": self.disk.unwrap_or(FIRST_DISK),
-                "COMPRESSED": is_packed.contains(&true).to_string(),
+                "COMPRESSED": packing.is_some().to_string(),
             },
         })];
         actions.extend(
