@@ -21,11 +21,17 @@ use super::patience::{Failure, persist};
 use super::token::Token;
 use super::{Options, Remote};
 
-/// Where the public cloud signs in.
-pub const AUTHORITY: &str = "https://login.microsoftonline.com";
 const TOKEN_FILE: &str = "AZURE_FEDERATED_TOKEN_FILE";
 const CONNECTION: &str = "AZURE_STORAGE_CONNECTION_STRING";
-const DOMAINS: [&str; 3] = [".windows.net", ".usgovcloudapi.net", ".chinacloudapi.cn"];
+/// Each of Azure's clouds: how its hosts' names end, and where it signs in.
+const CLOUDS: [(&[&str], &str); 3] = [
+    (
+        &[".windows.net", "management.azure.com"],
+        "login.microsoftonline.com",
+    ),
+    (&[".usgovcloudapi.net"], "login.microsoftonline.us"),
+    (&[".chinacloudapi.cn"], "login.chinacloudapi.cn"),
+];
 
 pub(super) fn connect(remote: &Remote, options: &Options) -> Result<Session> {
     let variable = |name| options.variable(&[name]);
@@ -88,8 +94,7 @@ pub(super) fn connect(remote: &Remote, options: &Options) -> Result<Session> {
         }
     }
 
-    let is_in_azure = is_within(Some(&endpoint), &DOMAINS);
-    match sign_in(options, "https://storage.azure.com", AUTHORITY, is_in_azure)? {
+    match sign_in(options, "https://storage.azure.com", &endpoint)? {
         Some(token) => {
             let builder = builder.with_bearer_token_authorization(token.bearer);
             session(builder, Some(token.source.as_str()), token.expires)
@@ -98,14 +103,23 @@ pub(super) fn connect(remote: &Remote, options: &Options) -> Result<Session> {
     }
 }
 
+fn own_authority(endpoint: &str) -> Option<&'static str> {
+    let cloud = CLOUDS.iter().find(|it| is_within(Some(endpoint), it.0));
+    Some(cloud?.1)
+}
+
+/// The URL of the service that gives out tokens for the one at `endpoint`.
+pub fn authority(options: &Options, endpoint: &str) -> String {
+    let given = options.variable(&["AZURE_AUTHORITY_HOST"]);
+    let host = given.or(own_authority(endpoint)).unwrap_or(CLOUDS[0].1);
+    let scheme = if host.contains("://") { "" } else { "https://" };
+    format!("{scheme}{}", host.trim_end_matches([' ', '/']))
+}
+
 /// A token for the service that `resource` names, if there are credentials. The machine's own
-/// identity is looked for only if that service `is_in_azure`.
-pub fn sign_in(
-    options: &Options,
-    resource: &str,
-    authority: &str,
-    is_in_azure: bool,
-) -> Result<Option<Token>> {
+/// identity is looked for only if `endpoint` is in Azure.
+pub fn sign_in(options: &Options, resource: &str, endpoint: &str) -> Result<Option<Token>> {
+    let authority = &authority(options, endpoint);
     for source in [TOKEN_FILE, "AZURE_CLIENT_SECRET"] {
         if let Some(value) = options.variable(&[source]) {
             let token = application_token(options, resource, authority, source, value)?;
@@ -118,7 +132,7 @@ pub fn sign_in(
     {
         return Ok(Some(token.with_source("az login")));
     }
-    let token = machine_token(options, resource, is_in_azure);
+    let token = machine_token(options, resource, own_authority(endpoint).is_some());
     Ok(token.map(|token| token.with_source("the machine's managed identity")))
 }
 
@@ -132,11 +146,7 @@ fn application_token(
     let variable = |name| options.variable(&[name]);
     let (client, tenant) = (variable("AZURE_CLIENT_ID").zip(variable("AZURE_TENANT_ID")))
         .with_context(|| format!("{source} needs AZURE_CLIENT_ID and AZURE_TENANT_ID"))?;
-    let authority = variable("AZURE_AUTHORITY_HOST").unwrap_or(authority);
-    let service = format!(
-        "{}/{tenant}/oauth2/v2.0/token",
-        authority.trim_end_matches('/')
-    );
+    let service = format!("{authority}/{tenant}/oauth2/v2.0/token");
     let (scope, assertion) = (format!("{resource}/.default"), source == TOKEN_FILE);
     let assertion = assertion.then(|| read(value.as_ref())).transpose()?;
     let mut pairs = vec![

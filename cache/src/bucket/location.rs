@@ -44,7 +44,7 @@ impl Location {
             }
             (_, None) => {
                 let region = remote.region.as_ref().context("it has no ?region=NAME")?;
-                let server = format!("s3.{region}.{}", super::aws::domain(region));
+                let server = super::aws::host("s3", region, false);
                 // The wildcard certificate does not cover a name with dots.
                 match bucket.contains('.') {
                     true => format!("https://{server}/{bucket}"),

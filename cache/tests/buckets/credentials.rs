@@ -133,6 +133,10 @@ fn each_source_of_aws_keys_comes_before_the_last() {
         "AWS_CONTAINER_CREDENTIALS_FULL_URI",
         &format!("{}/pod", service.url()),
     );
+    user.is_told(&store.url, &["the container's role", "400"]);
+    user.set("AWS_CONTAINER_AUTHORIZATION_TOKEN", "hush-jwt");
+    signs_as(&user, "POD", "us-east-1");
+    user.set("AWS_CONTAINER_AUTHORIZATION_TOKEN", "hush-stale");
     user.set("AWS_CONTAINER_AUTHORIZATION_TOKEN_FILE", &token);
     signs_as(&user, "POD", "us-east-1");
 
@@ -182,6 +186,24 @@ fn each_source_of_aws_keys_comes_before_the_last() {
     user.set("AWS_SESSION_TOKEN", "hush-session");
     signs_as(&user, "SET", "eu-north-1");
     user.is_told(&store.url, &["credentials from AWS_ACCESS_KEY_ID"]);
+}
+
+#[test]
+fn a_profile_says_where_its_web_identity_is_exchanged() {
+    let (store, user) = (Witness::start("s3"), User::new());
+    let keys = format!(
+        "<AccessKeyId>WEB</AccessKeyId><SecretAccessKey>hush</SecretAccessKey>\
+         <SessionToken>hush</SessionToken><Expiration>{LATER}</Expiration>"
+    );
+    let service = Listener::answering(move |_| reply(200, &[], &keys));
+    let config = format!(
+        "[default]\nrole_arn = arn:ci\nweb_identity_token_file = {}\nservices = own\n\
+         [services own]\nsts =\n  endpoint_url = {}\n",
+        user.write("token", "hush-jwt"),
+        service.url()
+    );
+    user.write(".aws/config", config);
+    assert!(store.sees(&user).contains("Credential=WEB/"));
 }
 
 #[test]

@@ -5,6 +5,7 @@ use std::time::UNIX_EPOCH;
 
 use base64::Engine;
 use base64::engine::general_purpose::{STANDARD, URL_SAFE_NO_PAD};
+use kbuild_cache::bucket::Pusher;
 use serde_json::json;
 
 use crate::servers::http::{Listener, Request, reply};
@@ -170,4 +171,57 @@ fn one_tag(request: &Request, real: std::net::SocketAddr) -> Vec<u8> {
             reply(200, &[("link", link)], json!({ "tags": [tag] }).to_string())
         }
     }
+}
+
+/// As Google's and IBM's do. Its token service gives what is asked for, unless `may_write` is false.
+#[test]
+#[ignore = "needs docker-registry"]
+fn a_registry_may_forbid_a_write_and_ask_for_no_better_token() {
+    let server = Server::start(Kind::Oci);
+    let real = server.address();
+    let start = |may_write: bool| {
+        Listener::answering(move |request| {
+            let is_read = matches!(&*request.method, "GET" | "HEAD");
+            match request.header("authorization") {
+                _ if request.path() == "/token" => {
+                    let writes = may_write && request.parameters()["scope"].contains("push");
+                    let token = if writes { "writer" } else { "reader" };
+                    reply(200, &[], json!({ "token": token }).to_string())
+                }
+                None => {
+                    let host = request.header("host").unwrap();
+                    let challenge = format!("Bearer realm=\"http://{host}/token\"");
+                    reply(401, &[("www-authenticate", challenge)], "")
+                }
+                Some("Bearer reader") if !is_read => {
+                    reply(403, &[], r#"{"errors": [{"code": "DENIED"}]}"#)
+                }
+                Some(_) => request.forward(real).unwrap(),
+            }
+        })
+    };
+    let (user, open, closed) = (User::new(), start(true), start(false));
+    let url = format!("oci://{}/cache", open.address);
+    let bucket = user.open(&url);
+    assert_eq!(bucket.get("a", 1).unwrap(), None);
+    bucket.put("a", vec![1]).unwrap();
+    user.open(&url).put("b", vec![2]).unwrap();
+    let url = format!("oci://{}/cache", closed.address);
+    user.is_told(&url, &["403", "DENIED"]);
+}
+
+#[test]
+fn a_full_page_of_tags_need_not_link_to_the_next() {
+    let all = Vec::from_iter((0..2000).map(|n| format!("t{n:04}")));
+    let held = all.clone();
+    let registry = Listener::answering(move |request| {
+        let mut asked = request.parameters();
+        let last = asked.remove("last").unwrap_or_default();
+        let rest = held.iter().filter(|it| **it > last);
+        let page = Vec::from_iter(rest.take(asked["n"].parse().unwrap()));
+        reply(200, &[], json!({ "tags": page }).to_string())
+    });
+    let repository = format!("{}/images", registry.address);
+    let pusher = Pusher::new(&repository, None, &User::new().options()).unwrap();
+    assert_eq!(pusher.tags().unwrap(), all);
 }

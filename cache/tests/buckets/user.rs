@@ -59,14 +59,21 @@ impl User {
         output.stdout
     }
 
-    pub fn open(&self, url: &str) -> Arc<dyn Bucket> {
-        let options = Options {
+    pub fn options(&self) -> Options {
+        Options {
             environment: self.environment.clone(),
             patience: self.patience,
             endpoint: None,
             region: None,
-        };
-        bucket::open(&Location::parse(url, Path::new("/")).unwrap(), &options).unwrap()
+        }
+    }
+
+    pub fn open(&self, url: &str) -> Arc<dyn Bucket> {
+        bucket::open(
+            &Location::parse(url, Path::new("/")).unwrap(),
+            &self.options(),
+        )
+        .unwrap()
     }
 
     /// Why a write fails. Every secret in these tests starts with `hush`.

@@ -1,7 +1,7 @@
 //! One hosted zone of Route 53: its record sets, and changing several at once.
 
 use anyhow::{Context, Result, bail, ensure};
-use kbuild_cache::bucket::aws::Service;
+use kbuild_cache::bucket::aws::{Partition, Service, usual_region};
 use reqwest::Method;
 use roxmltree::{Document, Node};
 
@@ -31,14 +31,8 @@ impl HostedZone {
     /// The zone with this `id`, or else the only public or private one of that name.
     pub fn find(name: &str, id: Option<&str>, is_private: bool, session: Session) -> Result<Self> {
         // Each partition has one Route 53, whose requests are signed for one region.
-        let region = session
-            .options
-            .variable(&["AWS_REGION", "AWS_DEFAULT_REGION"]);
-        let region = match region.unwrap_or_default() {
-            it if it.starts_with("cn-") => "cn-northwest-1",
-            it if it.starts_with("us-gov-") => "us-gov-west-1",
-            _ => "us-east-1",
-        };
+        let region = usual_region(&session.options)?.unwrap_or_default();
+        let region = Partition::of(&region).home_region;
         let mut api = Api::new(region, None, session)?;
         api.rights = "docs/dns.md";
         let path = format!("hostedzonesbyname?dnsname={name}.");

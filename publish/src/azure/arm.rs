@@ -1,7 +1,7 @@
 //! Azure Resource Manager: resources by their IDs, and the operations that change them.
 
 use anyhow::{Context, Result, anyhow, bail};
-use kbuild_cache::bucket::azure::{AUTHORITY, sign_in};
+use kbuild_cache::bucket::azure::sign_in;
 use kbuild_cache::bucket::credentials::reason;
 use kbuild_cache::bucket::patience::excerpt;
 use kbuild_cache::bucket::token::Token;
@@ -17,19 +17,6 @@ use crate::client::values::{items, text, with_query};
 
 pub const PUBLIC: &str = "https://management.azure.com";
 
-/// Each of Azure's clouds, and where it signs in.
-const CLOUDS: [(&str, &str); 3] = [
-    (PUBLIC, AUTHORITY),
-    (
-        "https://management.usgovcloudapi.net",
-        "https://login.microsoftonline.us",
-    ),
-    (
-        "https://management.chinacloudapi.cn",
-        "https://login.chinacloudapi.cn",
-    ),
-];
-
 pub struct Entra {
     endpoint: String,
 }
@@ -38,15 +25,7 @@ impl Dialect for Entra {
     const MANUAL: &str = "docs/providers/azure.md";
 
     fn sign_in(&self, site: &Site) -> Result<Token> {
-        let cloud = CLOUDS.iter().find(|cloud| cloud.0 == self.endpoint);
-        let authority = cloud.map_or(AUTHORITY, |cloud| cloud.1);
-        sign_in(
-            &site.session.options,
-            &self.endpoint,
-            authority,
-            cloud.is_some(),
-        )?
-        .context(
+        sign_in(&site.session.options, &self.endpoint, &self.endpoint)?.context(
             "no Azure credentials were found; run `az login`, or set AZURE_TENANT_ID and \
              AZURE_CLIENT_ID with AZURE_CLIENT_SECRET or AZURE_FEDERATED_TOKEN_FILE",
         )

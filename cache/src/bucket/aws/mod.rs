@@ -1,5 +1,7 @@
 //! Finds S3's address and credentials as AWS's own tools do.
 
+mod container;
+mod partition;
 mod signer;
 
 use std::collections::BTreeMap;
@@ -9,30 +11,22 @@ use std::time::SystemTime;
 use anyhow::{Context, Result, bail, ensure};
 use object_store::Certificate;
 use object_store::aws::{AmazonS3Builder, AmazonS3ConfigKey as Key, resolve_bucket_region};
+use reqwest::blocking::Client;
+use reqwest::redirect::Policy;
 
 use super::cloud::{Session, client_options, no_retries, wait};
-use super::credentials::{ask, date, element, field, form, json, output_of, read};
+use super::credentials::{client_builder, date, element, field, form, json, output_of, read, text};
 use super::location::{self, is_within};
+use super::patience::persist;
 use super::{Options, Remote};
+pub use partition::{Partition, host};
 pub use signer::{Service, Signer};
 
-const DOMAIN: &str = "amazonaws.com";
-/// The partitions with another domain, by how their regions' names start.
-const DOMAINS: [(&str, &str); 6] = [
-    ("cn-", "amazonaws.com.cn"),
-    ("eusc-", "amazonaws.eu"),
-    ("us-iso-", "c2s.ic.gov"),
-    ("us-isob-", "sc2s.sgov.gov"),
-    ("us-isof-", "csp.hci.ic.gov"),
-    ("eu-isoe-", "cloud.adc-e.uk"),
-];
+const INSTANCE_ROLE: &str = "the instance's role";
 
 pub(super) fn connect(remote: &Remote, options: &Options) -> Result<Session> {
     let profile = Profile::load(options)?;
-    let endpoint = (remote.endpoint.as_deref())
-        .or(options.variable(&["AWS_ENDPOINT_URL_S3", "AWS_ENDPOINT_URL"]))
-        .or(profile.get("s3.endpoint_url"))
-        .or(profile.get("endpoint_url"));
+    let endpoint = (remote.endpoint.as_deref()).or(profile.endpoint(options, "s3"));
     let endpoint = endpoint.map(location::endpoint).transpose()?;
     let is_plain = (endpoint.as_ref()).is_some_and(|endpoint| endpoint.starts_with("http:"));
 
@@ -44,9 +38,7 @@ pub(super) fn connect(remote: &Remote, options: &Options) -> Result<Session> {
             client = client.with_root_certificate(certificate);
         }
     }
-    let region = (remote.region.as_deref())
-        .or(options.variable(&["AWS_REGION", "AWS_DEFAULT_REGION"]))
-        .or(profile.get("region"));
+    let region = remote.region.as_deref().or(profile.region(options));
     let region = match (region, &endpoint) {
         (Some(region), _) => region.to_owned(),
         (None, Some(_)) => "us-east-1".into(),
@@ -64,13 +56,14 @@ pub(super) fn connect(remote: &Remote, options: &Options) -> Result<Session> {
         .with_client_options(client)
         .with_retry(no_retries())
         .with_config(Key::DisableBulkDelete, "true");
+    let (bucket, wants_fips) = (&remote.host, profile.wants_fips(options));
+    let server = host("s3", &region, wants_fips);
     let builder = match &endpoint {
         Some(endpoint) => builder.with_endpoint(endpoint),
-        None if domain(&region) != DOMAIN => {
-            builder.with_endpoint(format!("https://s3.{region}.{}", domain(&region)))
-        }
         // The wildcard certificate does not cover a name with dots.
-        None => builder.with_virtual_hosted_style_request(!remote.host.contains('.')),
+        None if bucket.contains('.') => builder.with_endpoint(format!("https://{server}")),
+        None => (builder.with_endpoint(format!("https://{bucket}.{server}")))
+            .with_virtual_hosted_style_request(true),
     };
     let session = |builder: AmazonS3Builder, source, expires| {
         Ok(Session {
@@ -88,12 +81,12 @@ pub(super) fn connect(remote: &Remote, options: &Options) -> Result<Session> {
         }
         return session(builder, Some(source), keys.expires);
     }
-    if let Some((source, builder)) = with_role(builder.clone(), options, endpoint.as_deref()) {
+    if let Some(builder) = with_role(builder.clone(), options, endpoint.as_deref()) {
         let store = builder.build()?;
         if wait(options, store.credentials().get_credential()).is_ok() {
             return Ok(Session {
                 store: Box::new(store),
-                source: Some(source.into()),
+                source: Some(INSTANCE_ROLE.into()),
                 expires: None,
                 deleter: None,
             });
@@ -102,40 +95,26 @@ pub(super) fn connect(remote: &Remote, options: &Options) -> Result<Session> {
     session(builder.with_skip_signature(true), None, None)
 }
 
-pub(super) fn domain(region: &str) -> &'static str {
-    let other = DOMAINS.iter().find(|(start, _)| region.starts_with(start));
-    other.map_or(DOMAIN, |(_, domain)| domain)
+/// The one that the environment or the profile names.
+pub fn usual_region(options: &Options) -> Result<Option<String>> {
+    Ok(Profile::load(options)?.region(options).map(String::from))
 }
 
 fn is_within_aws(endpoint: Option<&str>) -> bool {
-    let mut domains = DOMAINS.iter().map(|it| it.1).chain([DOMAIN]);
-    domains.any(|domain| is_within(endpoint, &[&format!(".{domain}")]))
+    (partition::ALL.iter()).any(|it| is_within(endpoint, &[&format!(".{}", it.domain)]))
 }
 
-/// The role of the container or machine that this runs in, if it may have one.
+/// With the role of the machine that this runs on, if it may have one.
 fn with_role(
     builder: AmazonS3Builder,
     options: &Options,
     endpoint: Option<&str>,
-) -> Option<(&'static str, AmazonS3Builder)> {
-    if let Some(uri) = options.variable(&["AWS_CONTAINER_CREDENTIALS_RELATIVE_URI"]) {
-        let builder = builder.with_config(Key::ContainerCredentialsRelativeUri, uri);
-        return Some(("the container's role", builder));
+) -> Option<AmazonS3Builder> {
+    match options.variable(&["AWS_EC2_METADATA_SERVICE_ENDPOINT"]) {
+        _ if options.is_on("AWS_EC2_METADATA_DISABLED") => None,
+        Some(service) => Some(builder.with_metadata_endpoint(service.trim_end_matches('/'))),
+        None => is_within_aws(endpoint).then_some(builder),
     }
-    if let Some(uri) = options.variable(&["AWS_CONTAINER_CREDENTIALS_FULL_URI"])
-        && let Some(file) = options.variable(&["AWS_CONTAINER_AUTHORIZATION_TOKEN_FILE"])
-    {
-        let builder = (builder.with_config(Key::ContainerCredentialsFullUri, uri))
-            .with_config(Key::ContainerAuthorizationTokenFile, file);
-        return Some(("the pod's role", builder));
-    }
-    let builder = match options.variable(&["AWS_EC2_METADATA_SERVICE_ENDPOINT"]) {
-        _ if options.is_on("AWS_EC2_METADATA_DISABLED") => return None,
-        Some(service) => builder.with_metadata_endpoint(service.trim_end_matches('/')),
-        None if is_within_aws(endpoint) => builder,
-        None => return None,
-    };
-    Some(("the instance's role", builder))
 }
 
 struct Keys {
@@ -188,7 +167,7 @@ fn find_keys(options: &Options, profile: &Profile, region: &str) -> Result<Optio
             let role = variable("AWS_ROLE_ARN");
             let role = role.context("AWS_WEB_IDENTITY_TOKEN_FILE needs AWS_ROLE_ARN")?;
             let keys = assume_role(
-                options,
+                (options, profile),
                 region,
                 role,
                 file,
@@ -202,20 +181,27 @@ fn find_keys(options: &Options, profile: &Profile, region: &str) -> Result<Optio
         ),
     };
     let keys = keys.with_context(|| format!("cannot get credentials from {source}"))?;
-    Ok(keys.map(|keys| (source, keys)))
+    if let Some(keys) = keys {
+        return Ok(Some((source, keys)));
+    }
+    let source = "the container's role";
+    let keys = container::keys(options);
+    let keys = keys.with_context(|| format!("cannot get credentials from {source}"))?;
+    Ok(keys.map(|keys| (source.into(), keys)))
 }
 
 fn assume_role(
-    options: &Options,
+    (options, profile): (&Options, &Profile),
     region: &str,
     role: &str,
     token_file: &str,
     session: Option<&str>,
 ) -> Result<Keys> {
-    let service = match options.variable(&["AWS_ENDPOINT_URL_STS", "AWS_ENDPOINT_URL"]) {
-        Some(service) => location::endpoint(service)?,
-        None => format!("https://sts.{region}.{}", domain(region)),
-    };
+    let own = format!(
+        "https://{}",
+        host("sts", region, profile.wants_fips(options))
+    );
+    let service = location::endpoint(profile.endpoint(options, "sts").unwrap_or(&own))?;
     let token = read(Path::new(token_file))?;
     let pairs = [
         ("Action", "AssumeRoleWithWebIdentity"),
@@ -224,7 +210,10 @@ fn assume_role(
         ("RoleSessionName", session.unwrap_or("kbuild")),
         ("WebIdentityToken", token.trim()),
     ];
-    let reply = ask(options, |client| form(client.post(&service), &pairs))?;
+    let (client, patience) = (profile.client(options)?, options.patience);
+    let reply = persist(patience, || {
+        text(form(client.post(&service), &pairs), patience)
+    })?;
     let part = |name| element(&reply, name).with_context(|| format!("the reply has no {name}"));
     Keys::new(
         part("AccessKeyId")?,
@@ -275,12 +264,46 @@ impl Profile {
         (options.variable(&["AWS_CA_BUNDLE"])).or(self.get("ca_bundle"))
     }
 
+    fn region<'a>(&'a self, options: &'a Options) -> Option<&'a str> {
+        (options.variable(&["AWS_REGION", "AWS_DEFAULT_REGION"])).or(self.get("region"))
+    }
+
+    /// One that is given for the service with this name in settings, or for all.
+    fn endpoint<'a>(&'a self, options: &'a Options, service: &str) -> Option<&'a str> {
+        let variable = format!("AWS_ENDPOINT_URL_{}", service.to_uppercase());
+        (options.variable(&[&variable, "AWS_ENDPOINT_URL"]))
+            .or(self.get(&format!("{service}.endpoint_url")))
+            .or(self.get("endpoint_url"))
+    }
+
+    fn wants_fips(&self, options: &Options) -> bool {
+        let said = (options.variable(&["AWS_USE_FIPS_ENDPOINT"])).or(self.get("use_fips_endpoint"));
+        said.is_some_and(|it| it.eq_ignore_ascii_case("true"))
+    }
+
+    /// It follows no redirect, which would take a token along.
+    fn client(&self, options: &Options) -> Result<Client> {
+        let mut builder = client_builder(options.patience).redirect(Policy::none());
+        if let Some(path) = self.ca_bundle(options) {
+            let bundle = reqwest::Certificate::from_pem_bundle(read(Path::new(path))?.as_bytes());
+            let bundle = bundle.with_context(|| format!("{path} holds no certificates"))?;
+            builder = builder.tls_certs_merge(bundle);
+        }
+        builder.build().context("cannot set up HTTP")
+    }
+
     fn keys(&self, options: &Options, region: &str) -> Result<Option<Keys>> {
         let is_for_aws = ["role_arn", "sso_session", "sso_start_url", "login_session"];
         let keys = if let Some(role) = self.get("role_arn")
             && let Some(file) = self.get("web_identity_token_file")
         {
-            assume_role(options, region, role, file, self.get("role_session_name"))?
+            assume_role(
+                (options, self),
+                region,
+                role,
+                file,
+                self.get("role_session_name"),
+            )?
         } else if is_for_aws.iter().any(|name| self.get(name).is_some()) {
             // Sign-ins and chains of roles keep state that only AWS's own program knows.
             let export = ["aws", "configure", "export-credentials", "--format=process"];

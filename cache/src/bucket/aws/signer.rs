@@ -1,19 +1,15 @@
 //! Addresses and signatures for AWS's other services, from the settings and credentials that S3 uses.
 
-use std::path::Path;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Instant, SystemTime};
 
 use anyhow::{Context, Result, bail, ensure};
 use object_store::aws::{AmazonS3Builder, AwsAuthorizer, AwsCredential, AwsCredentialProvider};
 use object_store::client::{HttpRequest, HttpRequestBody};
-use reqwest::Certificate;
 use reqwest::blocking::{Body, Client, RequestBuilder};
-use reqwest::redirect::Policy;
 
-use super::{Profile, domain, find_keys, with_role};
+use super::{INSTANCE_ROLE, Profile, find_keys, host, with_role};
 use crate::bucket::cloud::{MARGIN, no_retries, wait};
-use crate::bucket::credentials::{client_builder, read};
 use crate::bucket::{Options, location};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -80,31 +76,14 @@ impl Signer {
     /// With no `/` at its end.
     pub fn endpoint(&self, service: Service) -> Result<String> {
         let (name, setting) = service.names();
-        let variable = format!("AWS_ENDPOINT_URL_{}", setting.to_uppercase());
-        let given = (self.options.endpoint.as_deref())
-            .or(self.options.variable(&[&variable, "AWS_ENDPOINT_URL"]))
-            .or(self.profile.get(&format!("{setting}.endpoint_url")))
-            .or(self.profile.get("endpoint_url"));
-        let (region, domain) = (&self.region, domain(&self.region));
-        let own = match service {
-            Service::Route53 if region.starts_with("us-gov-") => {
-                format!("https://{name}.us-gov.{domain}")
-            }
-            Service::Route53 => format!("https://{name}.{domain}"),
-            _ => format!("https://{name}.{region}.{domain}"),
-        };
-        location::endpoint(given.unwrap_or(&own))
+        let (options, profile) = (&self.options, &self.profile);
+        let given = (options.endpoint.as_deref()).or(profile.endpoint(options, setting));
+        let own = host(name, &self.region, profile.wants_fips(options));
+        location::endpoint(given.unwrap_or(&format!("https://{own}")))
     }
 
-    /// It follows no redirect, which would take a session token along.
     pub fn client(&self) -> Result<Client> {
-        let mut builder = client_builder(self.options.patience).redirect(Policy::none());
-        if let Some(path) = self.profile.ca_bundle(&self.options) {
-            let bundle = Certificate::from_pem_bundle(read(Path::new(path))?.as_bytes());
-            let bundle = bundle.with_context(|| format!("{path} holds no certificates"))?;
-            builder = builder.tls_certs_merge(bundle);
-        }
-        builder.build().context("cannot set up HTTP")
+        self.profile.client(&self.options)
     }
 
     pub fn sign(
@@ -181,10 +160,10 @@ impl Signer {
             .with_region(&self.region)
             .with_retry(no_retries());
         let endpoint = self.endpoint(Service::Ec2)?;
-        if let Some((source, builder)) = with_role(builder, &self.options, Some(&endpoint)) {
+        if let Some(builder) = with_role(builder, &self.options, Some(&endpoint)) {
             let role = builder.build()?.credentials().clone();
             if wait(&self.options, role.get_credential()).is_ok() {
-                return found(source.into(), Credentials::Role(role));
+                return found(INSTANCE_ROLE.into(), Credentials::Role(role));
             }
         }
         bail!(

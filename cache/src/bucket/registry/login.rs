@@ -30,12 +30,15 @@ struct State {
     proof: Option<Proof>,
     /// All that was ever asked for, so that reads and writes do not take turns at getting tokens.
     scopes: BTreeSet<String>,
+    /// The last one, for a refusal that comes with none.
+    challenge: String,
 }
 
 #[derive(Clone, PartialEq)]
 enum Proof {
     Password(String, String),
-    Token(String),
+    /// With whether it was asked for to write with.
+    Token(String, bool),
 }
 
 impl Login {
@@ -60,20 +63,27 @@ impl Login {
         // A registry may send uploads elsewhere, and credentials must not follow.
         let is_registry = |url: &Url| url.origin() == self.base.origin();
         // A token that another thread got meanwhile may lack this request's scope.
-        for _ in 0..3 {
+        let is_write = !matches!(method, Method::GET | Method::HEAD);
+        for _ in 0..4 {
             let proof = lock(&self.state).proof.clone();
             let request = finish(self.client()?.request(method.clone(), url.clone()));
             let request = match proof.as_ref().filter(|_| is_registry(url)) {
                 Some(Proof::Password(user, password)) => request.basic_auth(user, Some(password)),
-                Some(Proof::Token(token)) => request.bearer_auth(token),
+                Some(Proof::Token(token, _)) => request.bearer_auth(token),
                 None => request,
             };
             let reply = send(request, self.options.patience)?;
-            if reply.status() != StatusCode::UNAUTHORIZED || !is_registry(reply.url()) {
+            let is_challenged = match reply.status() {
+                StatusCode::UNAUTHORIZED => true,
+                // Many registries forbid a write with a reader's token, and ask for no other.
+                StatusCode::FORBIDDEN => is_write && matches!(proof, Some(Proof::Token(_, false))),
+                _ => false,
+            };
+            if !is_challenged || !is_registry(reply.url()) {
                 return Ok(reply);
             }
             if lock(&self.state).proof == proof {
-                let renewed = self.answer(header(&reply, WWW_AUTHENTICATE).unwrap_or(""))?;
+                let renewed = self.answer(&self.challenge(&reply), is_write)?;
                 if renewed == proof {
                     break;
                 }
@@ -91,7 +101,15 @@ impl Login {
         })
     }
 
-    fn answer(&self, challenge: &str) -> Result<Option<Proof>, Failure> {
+    fn challenge(&self, reply: &Response) -> String {
+        let mut state = lock(&self.state);
+        if reply.status() == StatusCode::UNAUTHORIZED {
+            state.challenge = header(reply, WWW_AUTHENTICATE).unwrap_or("").into();
+        }
+        state.challenge.clone()
+    }
+
+    fn answer(&self, challenge: &str, is_write: bool) -> Result<Option<Proof>, Failure> {
         let (scheme, rest) = challenge.split_once(' ').unwrap_or((challenge, ""));
         let account = self.account()?;
         if !scheme.eq_ignore_ascii_case("bearer") {
@@ -108,11 +126,13 @@ impl Login {
             .filter(|realm| realm.scheme() == "https" || self.base.scheme() == "http")
             .context("the registry names no token service that uses https")?;
         let service = parameters.get("service").map_or("", String::as_str);
+        let [reading, writing] =
+            ["pull", "pull,push"].map(|it| format!("repository:{}:{it}", self.repository));
         let scopes = {
-            let usual = format!("repository:{}:pull", self.repository);
-            let asked = parameters.get("scope").unwrap_or(&usual).split(' ');
+            let asked = parameters.get("scope").unwrap_or(&reading).split(' ');
             let mut state = lock(&self.state);
             state.scopes.extend(asked.map(String::from));
+            state.scopes.extend(is_write.then(|| writing.clone()));
             Vec::from_iter(state.scopes.clone())
         };
         let request = match account {
@@ -148,7 +168,7 @@ impl Login {
         };
         let token = field(&reply, "token").or_else(|_| field(&reply, "access_token"));
         let token = token.context("the token service gave no token")?;
-        Ok(Some(Proof::Token(token.into())))
+        Ok(Some(Proof::Token(token.into(), scopes.contains(&writing))))
     }
 
     fn client(&self) -> Result<&Client> {

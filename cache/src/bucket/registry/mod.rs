@@ -41,6 +41,7 @@ const CREATED: &str = "org.opencontainers.image.created";
 const LARGEST_INLINE: usize = 8 << 10;
 /// How long ranges of an object are read without looking its tag up again.
 const MEMORY: Duration = Duration::from_secs(60);
+const PAGE: usize = 1000;
 const MOST_PAGES: usize = 10_000;
 
 pub struct Registry {
@@ -273,7 +274,8 @@ impl Registry {
     }
 
     fn tags(&self, start: &str) -> Result<Vec<String>, Failure> {
-        let (mut tags, mut url) = (BTreeSet::new(), self.url("tags/list?n=1000")?);
+        let first = self.url(&format!("tags/list?n={PAGE}"))?;
+        let (mut tags, mut url) = (BTreeSet::new(), first.clone());
         for _ in 0..MOST_PAGES {
             let Some(reply) = self.found(self.login.send(Method::GET, &url, |it| it)?)? else {
                 return Ok(tags.into_iter().collect());
@@ -283,9 +285,16 @@ impl Registry {
             let page = body(reply, self.patience, 64 * LIMIT)?;
             let page = credentials::json(&String::from_utf8_lossy(&page))?;
             let named = (page["tags"].as_array().into_iter().flatten()).filter_map(Value::as_str);
+            // A registry need not link a full page to the next.
+            let after = named.clone().skip(PAGE - 1).last().map(|last| {
+                let mut url = first.clone();
+                url.query_pairs_mut().append_pair("last", last);
+                url
+            });
             let ours = named.filter(|tag| tag.starts_with(start) && check_key(tag).is_ok());
             tags.extend(ours.map(String::from));
-            match next.context("the registry gave a malformed address")? {
+            let next = next.context("the registry gave a malformed address")?;
+            match next.or(after) {
                 Some(next) if next != url => url = next,
                 _ => return Ok(tags.into_iter().collect()),
             }

@@ -4,7 +4,36 @@ use kbuild_cache::bucket::credentials::element;
 
 use super::{NO_CHANGE, SPEC};
 use crate::publish::moto;
+use crate::servers::http::{Listener, reply};
 use crate::support::{KBUILD, Project, run};
+
+#[test]
+fn requests_are_signed_for_the_partition_of_the_profiles_region() {
+    let echo = Listener::answering(|request| {
+        let scope = request.header("authorization").unwrap().split('/').nth(2);
+        reply(
+            400,
+            &[],
+            format!("<Message>for {}</Message>", scope.unwrap()),
+        )
+    });
+    let project = Project::new(&format!("{SPEC}updates = 'route53'"));
+    for (region, signed) in [
+        ("eu-west-1", "for us-east-1"),
+        ("cn-north-1", "for cn-northwest-1"),
+        ("eusc-de-east-1", "for eusc-de-east-1"),
+    ] {
+        project.write("config", format!("[default]\nregion = {region}\n"));
+        let mut kbuild = project.command(KBUILD);
+        (kbuild.args(["dns", "apply", "--yes"]))
+            .env_remove("AWS_REGION")
+            .env_remove("AWS_DEFAULT_REGION")
+            .env("AWS_CONFIG_FILE", project.path("config"))
+            .env("AWS_ENDPOINT_URL", echo.url())
+            .envs([("AWS_ACCESS_KEY_ID", "a"), ("AWS_SECRET_ACCESS_KEY", "b")]);
+        run(&mut kbuild).exits(1).says(&[signed]);
+    }
+}
 
 mod full {
     use super::*;
