@@ -14,7 +14,7 @@ use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
 use rustls::{
     CertificateError, ClientConfig, DigitallySignedStruct, Error, RootCertStore, SignatureScheme,
 };
-use x509_parser::x509::SubjectPublicKeyInfo;
+use x509_parser::x509::{SubjectPublicKeyInfo, X509Version};
 
 #[derive(Debug)]
 struct Verifier {
@@ -28,6 +28,13 @@ fn key_of(certificate: &[u8]) -> Result<SubjectPublicKeyInfo<'_>, Error> {
     let parsed = x509_parser::parse_x509_certificate(certificate);
     let (_, parsed) = parsed.map_err(|_| CertificateError::BadEncoding)?;
     Ok(parsed.tbs_certificate.subject_pki)
+}
+
+/// webpki takes any root for an authority, so one BMC's key could vouch for every other. X.509's
+/// first version cannot say which it is.
+fn may_issue(certificate: &[u8]) -> bool {
+    x509_parser::parse_x509_certificate(certificate)
+        .is_ok_and(|(_, it)| it.is_ca() || it.version() == X509Version::V1)
 }
 
 impl ServerCertVerifier for Verifier {
@@ -88,7 +95,7 @@ pub fn config(pem: &[u8]) -> Result<ClientConfig> {
     );
     let provider = Arc::new(rustls::crypto::aws_lc_rs::default_provider());
     let mut roots = RootCertStore::empty();
-    roots.add_parsable_certificates(pins.iter().cloned());
+    roots.add_parsable_certificates(pins.iter().filter(|it| may_issue(it)).cloned());
     let usual = WebPkiServerVerifier::builder_with_provider(roots.into(), provider.clone());
     let verifier = Verifier {
         pins,

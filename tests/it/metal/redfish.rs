@@ -193,8 +193,12 @@ struct Mock {
 impl Mock {
     /// Its certificate is from an authority, which the spec has.
     fn start() -> Self {
+        Self::vouched_for_by(IsCa::Ca(BasicConstraints::Unconstrained))
+    }
+
+    fn vouched_for_by(issuer: IsCa) -> Self {
         let mut authority = CertificateParams::default();
-        authority.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
+        authority.is_ca = issuer;
         (authority.distinguished_name).push(rcgen::DnType::CommonName, "authority");
         let (authority_key, key) = (KeyPair::generate().unwrap(), KeyPair::generate().unwrap());
         let pem = authority.self_signed(&authority_key).unwrap().pem();
@@ -250,6 +254,12 @@ impl Mock {
         self.bmc().answers = answers.to_vec();
         machines(&self.project, line).exits(1).says(words);
     }
+}
+
+#[test]
+fn one_bmcs_certificate_vouches_for_no_other() {
+    let mock = Mock::vouched_for_by(IsCa::ExplicitNoCa);
+    mock.fails("power one", &[], &["bmc_certificates"]);
 }
 
 fn reset(kind: &str) -> (String, Value) {
