@@ -1,11 +1,11 @@
 //! The least that everybody must be allowed in the discovery store: to read two objects.
 
 use anyhow::{Result, bail};
+use kbuild_cache::bucket::aws::Partition;
 use reqwest::Url;
 use serde_json::{Value, json};
 
 use super::Document;
-use crate::cloud::aws::partition;
 
 /// In the form that the store's own tools take. `store` is a URL that the spec's checks have passed.
 pub fn of(store: &str) -> Result<Value> {
@@ -18,7 +18,7 @@ pub fn of(store: &str) -> Result<Value> {
     match url.scheme() {
         "s3" => {
             let region = url.query_pairs().find(|(name, _)| name == "region");
-            let partition = partition(&region.unwrap_or_default().1);
+            let partition = Partition::of(&region.unwrap_or_default().1).name;
             let arn = |document: Document| {
                 let key = format!("{}/{}", url.path().trim_matches('/'), document.path());
                 let key = key.trim_start_matches('/');

@@ -4,9 +4,9 @@
 
 use anyhow::{Context, Result, bail, ensure};
 use kbuild_agent::pull::Layout;
+use kbuild_cache::bucket::aws::Partition;
 use serde_json::{Value, json};
 
-use crate::cloud::aws::partition;
 use crate::cluster::{Cluster, Pool, Pull};
 use crate::kubernetes::seats;
 
@@ -76,7 +76,7 @@ fn of(pull: &Pull, layout: &Layout, has_seats: bool, member: Option<&str>) -> Re
 }
 
 fn s3(places: &Places, region: &str) -> Value {
-    let partition = partition(region);
+    let partition = Partition::of(region).name;
     let arn = |key: &str, rest| format!("arn:{partition}:s3:::{}/{key}{rest}", places.bucket);
     let with_seats = |mut own: Vec<String>| {
         own.extend(places.seats.iter().map(|folder| arn(folder, "*")));

@@ -4,6 +4,7 @@ pub mod check;
 pub mod forms;
 pub mod roles;
 pub mod routing;
+pub mod rules;
 
 use std::ops::RangeInclusive;
 
@@ -158,13 +159,4 @@ pub fn key_pair<'a>(cluster: &'a Cluster, cloud: &'a Cloud) -> Option<KeyPair<'a
         let key = key.as_str();
         Some(KeyPair::Made { name, key })
     })
-}
-
-/// The part of AWS that an ARN names.
-pub fn partition(region: &str) -> &'static str {
-    match region {
-        _ if region.starts_with("cn-") => "aws-cn",
-        _ if region.starts_with("us-gov-") => "aws-us-gov",
-        _ => "aws",
-    }
 }

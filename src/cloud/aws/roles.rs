@@ -3,9 +3,10 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::Result;
+use kbuild_cache::bucket::aws::Partition;
 use serde_json::{Value, json};
 
-use super::{forms, groups, partition, queue_name};
+use super::{forms, groups, queue_name};
 use crate::cloud::{Cloud, Group, GroupKind, names, tags};
 use crate::cluster::{Cluster, Pool};
 use crate::provider::Settings;
@@ -42,6 +43,15 @@ impl Role {
         }
         let arns = keys.texts("policy_arns").into_iter();
         self.policy_arns.extend(arns.map(str::to_owned));
+    }
+
+    /// A policy of the user's may read every parameter, as the usual one for Session Manager does.
+    fn keep_from(&mut self, pool_keys: Vec<String>) {
+        let has_others = !self.additional.is_empty() || !self.policy_arns.is_empty();
+        if has_others && !pool_keys.is_empty() {
+            let actions = ["ssm:GetParameter*"];
+            self.grant([json!({ "Effect": "Deny", "Action": actions, "Resource": pool_keys })]);
+        }
     }
 
     /// Joins statements that differ only in their resources, since a role has little room.
@@ -94,16 +104,27 @@ pub fn of_machines(cluster: &Cluster, cloud: &Cloud) -> Result<BTreeMap<Profile,
     for (pool, group) in groups(cluster, cloud) {
         let role = roles.entry(Profile::of(cloud, group)).or_default();
         role.grant(of_store(cluster, pool)?);
-        let key = names::pool_key_parameter(cloud, &pool.name);
-        let key = arn(cloud, "ssm", &format!("parameter{key}"));
-        role.grant([allow("ssm", "GetParameter", &[&key])]);
+        role.grant([allow("ssm", "GetParameter", &[&key_arn(cloud, &pool.name)])]);
         role.grant(of_volumes(cloud, group));
         role.add_keys(cloud, &group.settings);
         if group.kind == GroupKind::ControlPlane {
             role.grant(unclaimed_rights(cloud).flat_map(|right| of_right(cloud, right)));
         }
     }
+    for (profile, role) in &mut roles {
+        let is_own = |group: &&Group| Profile::of(cloud, group) == *profile;
+        let (own, others): (Vec<_>, Vec<_>) = cloud.groups.values().partition(is_own);
+        // The control plane's own key opens the CAs'.
+        if own.iter().all(|it| it.kind != GroupKind::ControlPlane) {
+            role.keep_from(others.iter().map(|it| key_arn(cloud, &it.pool)).collect());
+        }
+    }
     Ok(roles)
+}
+
+fn key_arn(cloud: &Cloud, pool: &str) -> String {
+    let name = names::pool_key_parameter(cloud, pool);
+    arn(cloud, "ssm", &format!("parameter{name}"))
 }
 
 /// What the cluster needs, and the spec gives to nobody.
@@ -133,6 +154,7 @@ pub fn of_service_accounts(cloud: &Cloud) -> Vec<ServiceAccount> {
         let spelt = namespace.replace('*', "wildcard");
         let mut role = Role::default();
         role.add_keys(cloud, keys);
+        role.keep_from(vec![key_arn(cloud, "*")]);
         Some(ServiceAccount {
             namespace: namespace.to_owned(),
             name: name.to_owned(),
@@ -151,7 +173,8 @@ pub fn has_oidc_provider(cloud: &Cloud) -> bool {
 
 fn arn(cloud: &Cloud, service: &str, resource: &str) -> String {
     let region = &cloud.region;
-    format!("arn:{}:{service}:{region}:*:{resource}", partition(region))
+    let partition = Partition::of(region).name;
+    format!("arn:{partition}:{service}:{region}:*:{resource}")
 }
 
 /// `actions` has spaces between them.
@@ -205,11 +228,13 @@ fn of_volumes(cloud: &Cloud, group: &Group) -> Vec<Value> {
             "1",
         ),
     ];
-    for key in volumes.iter().filter_map(|it| it.key.as_deref()) {
+    for volume in volumes.iter().filter(|it| it.encrypted) {
         let actions = "CreateGrant Decrypt DescribeKey GenerateDataKeyWithoutPlaintext ReEncrypt*";
         let service = format!("ec2.{}.amazonaws.com", cloud.region);
-        // A policy knows a key by neither its alias nor its bare ID.
-        let key = if key.contains(":key/") { key } else { "*" };
+        // A policy knows a key by neither its alias nor its bare ID, and the account's default may
+        // be any key.
+        let key = volume.key.as_deref().filter(|it| it.contains(":key/"));
+        let key = key.unwrap_or("*");
         all.push(when(
             allow("kms", actions, &[key]),
             "kms:ViaService",
@@ -270,17 +295,19 @@ fn of_cloud_controller(cloud: &Cloud) -> Vec<Value> {
         arn(cloud, "ec2", "vpc/*"),
         arn(cloud, "ec2", "security-group/*"),
     );
-    let looking = "DescribeAvailabilityZones DescribeInstances DescribeInstanceTopology \
-        DescribeRegions DescribeRouteTables DescribeSecurityGroups DescribeSubnets DescribeVpcs";
+    // Making a balancer takes the first two of its caller.
+    let looking = "DescribeAccountAttributes DescribeInternetGateways DescribeAvailabilityZones \
+        DescribeInstances DescribeInstanceTopology DescribeRegions \
+        DescribeRouteTables DescribeSecurityGroups DescribeSubnets DescribeVpcs";
     let guarding = "AuthorizeSecurityGroupIngress DeleteSecurityGroup RevokeSecurityGroupIngress";
-    let making = "CreateListener CreateLoadBalancer CreateTargetGroup";
+    let making = "CreateLoadBalancer CreateTargetGroup";
     let changing = "AddTags ApplySecurityGroupsToLoadBalancer AttachLoadBalancerToSubnets \
         ConfigureHealthCheck CreateListener CreateLoadBalancerListeners CreateLoadBalancerPolicy \
         DeleteListener DeleteLoadBalancer DeleteLoadBalancerListeners DeleteTargetGroup \
         DeregisterInstancesFromLoadBalancer DeregisterTargets DetachLoadBalancerFromSubnets \
         ModifyListener ModifyLoadBalancerAttributes ModifyTargetGroup ModifyTargetGroupAttributes \
         RegisterInstancesWithLoadBalancer RegisterTargets SetLoadBalancerPoliciesForBackendServer \
-        SetLoadBalancerPoliciesOfListener";
+        SetLoadBalancerPoliciesOfListener SetSecurityGroups";
     vec![
         any("ec2", looking),
         any(BALANCING, "Describe*"),
@@ -297,7 +324,7 @@ fn of_cloud_controller(cloud: &Cloud) -> Vec<Value> {
         when(
             any(BALANCING, "AddTags"),
             "elasticloadbalancing:CreateAction",
-            Vec::from_iter(making.split(' ')),
+            Vec::from_iter(making.split(' ').chain(["CreateListener"])),
         ),
         on_owned(cloud, any(BALANCING, changing)),
         when(

@@ -13,6 +13,9 @@ const PROJECT: Kind = Kind::Form(|text| {
     }
 });
 
+/// IAM gives one account one role under no more conditions, and each pool takes one.
+const POOLS_PER_ACCOUNT: usize = 20;
+
 const ACCELERATOR: Kind = Kind::Table(&[
     key("type", Kind::Text).required("\"nvidia-l4\""),
     key("count", Kind::Number(1, 16)).or("1"),
@@ -68,6 +71,18 @@ fn check(cluster: &Cluster, cloud: &Cloud) -> Vec<Objection> {
             let cause = "kbuild gives no role to an account that it does not make";
             all.push(Objection::error(&at("roles"), cause, "remove one of them"));
         }
+    }
+    let workers = cloud
+        .groups
+        .values()
+        .filter(|it| it.kind == GroupKind::Node);
+    let mut sharers = workers.filter(|it| !it.settings.has("service_account"));
+    if let Some(group) = sharers.nth(POOLS_PER_ACCOUNT) {
+        let cause = format!(
+            "workers share a service account, which IAM gives the rights of only {POOLS_PER_ACCOUNT} pools"
+        );
+        let remedy = "give some pools a `service_account`";
+        all.push(Objection::warning(&["pools", &group.pool], &cause, remedy));
     }
     if !cloud.name.starts_with(|c: char| c.is_ascii_lowercase()) {
         let cause = "on GCE a network's name starts with a letter";

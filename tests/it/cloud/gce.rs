@@ -171,6 +171,18 @@ fn a_stock_image_that_reads_no_user_data_is_warned_of() {
     assert!(with("ubuntu-os-cloud/ubuntu-2404-lts-amd64").is_empty());
 }
 
+#[test]
+fn more_pools_than_one_account_can_serve_are_warned_of() {
+    let with = |count| {
+        let pools = (0..count).map(|n| {
+            format!("[pools.w{n}]\nrole = 'worker'\nimage = 'node'\ncount = 1\ngce = {{}}\n")
+        });
+        check(&format!("{EXAMPLE}\n{}", String::from_iter(pools))).diagnostics
+    };
+    assert!(with(19).is_empty());
+    assert_holds(&with(20)[0].cause, &["only 20 pools"]);
+}
+
 fn stacks() -> Project {
     let all = Project::empty();
     for (number, spec) in variants().iter().enumerate() {

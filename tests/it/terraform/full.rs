@@ -137,4 +137,8 @@ fn a_shared_network_is_checked_and_then_used() {
     project.write("main.tf", rendered(&spec));
     tofu.apply().plan_is_empty();
     assert_eq!(tofu.outputs()["subnet_ids"]["theirs"], subnet);
+
+    // The bastions' target group is made anew, while its listener and scaling group name the old one.
+    project.write("main.tf", rendered(&format!("{spec}[ssh]\nport = 2222\n")));
+    tofu.apply();
 }

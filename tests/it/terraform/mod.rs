@@ -3,6 +3,7 @@
 mod full;
 mod refused;
 mod rendered;
+mod rights;
 
 const EXAMPLE: &str = include_str!("../../../examples/aws/kbuild.toml");
 const PUBLIC: &str = include_str!("public.toml");

@@ -1,20 +1,26 @@
 //! Balancers, names in DNS, and IAM.
 
+use kbuild_cache::bucket::aws::Partition;
+
 use super::Found;
 use crate::cloud::aws::roles::{self, Profile, Role};
 use crate::cloud::aws::{self, nodes_balancer, routing};
 use crate::cloud::{Cloud, GroupKind, LoadBalancer};
-use crate::cluster::{Cluster, Invalid, is_within};
+use crate::cluster::{BucketUrl, Cluster, Invalid, is_within};
 use crate::{issuer, kubernetes};
 
 /// Of all a role's inline policies together.
 const MOST_POLICY_BYTES: usize = 10_240;
+/// AWS's policies for machines that let them read every parameter of the account.
+const PARAMETER_READERS: [&str; 2] = ["AmazonSSMManagedInstanceCore", "AmazonEC2RoleforSSM"];
 
 pub(super) fn check(found: &mut Found, cluster: &Cluster, cloud: &Cloud) {
     if let Some(endpoint) = &cloud.internal_endpoint {
         api(found, cluster, cloud, endpoint.port);
     }
     bastion(found, cluster, cloud);
+    store(found, cluster, cloud);
+    parameter_readers(found, cloud);
     machines_roles(found, cluster, cloud);
     service_accounts(found, cluster, cloud);
     found.refuse_if(
@@ -172,6 +178,42 @@ fn bastion(found: &mut Found, cluster: &Cluster, cloud: &Cloud) {
         &format!("this name is not in the zone {zone}"),
         "correct it, or `dns.zone`",
     );
+}
+
+fn store(found: &mut Found, cluster: &Cluster, cloud: &Cloud) {
+    let is_unplaced = cluster.pull.as_ref().is_some_and(|pull| {
+        let url = BucketUrl::parse(&pull.url).filter(|it| it.scheme == "s3");
+        url.is_some_and(|it| it.region.is_none() && !it.has_endpoint)
+            && pull.region.is_none()
+            && pull.endpoint.is_none()
+    });
+    let partition = Partition::of(&cloud.region);
+    found.refuse_if(
+        is_unplaced && !partition.is_usual(),
+        &["pull", "url"],
+        &format!(
+            "with no region, machines look for this bucket outside {}",
+            partition.name
+        ),
+        &format!("add `region = \"{}\"`, or the bucket's own", cloud.region),
+    );
+}
+
+fn parameter_readers(found: &mut Found, cloud: &Cloud) {
+    for group in cloud.groups.values() {
+        let arns = group.settings.texts("policy_arns").into_iter();
+        let mut names = arns.filter_map(|arn| arn.rsplit('/').next());
+        if let Some(name) = names.find(|it| PARAMETER_READERS.contains(it)) {
+            found.warn_if(
+                true,
+                &["pools", &group.pool, "aws", "policy_arns"],
+                &format!(
+                    "{name} lets these machines read the pool keys of the account's other clusters"
+                ),
+                "use AmazonSSMManagedEC2InstanceDefaultPolicy, which reads no parameter",
+            );
+        }
+    }
 }
 
 fn fitting(found: &mut Found, at: &[&str], name: &str, role: &Role) {

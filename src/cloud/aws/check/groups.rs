@@ -8,6 +8,8 @@ use crate::cluster::{Arch, Cluster, Pool};
 use crate::provider::Settings;
 
 const MOST_TAGS: usize = 50;
+/// An instance gets these when it is detached from its group.
+const DETACHMENT_TAGS: usize = 2;
 const LONGEST_TAG: (usize, usize) = (128, 256);
 const MOST_INSTANCE_TYPES: usize = 40;
 
@@ -92,6 +94,15 @@ fn group_tags(found: &mut Found, cloud: &Cloud, pool: &Pool, group: &Group) {
         &at(group, "tags"),
         &format!(
             "with its labels and taints the group has {} tags, and AWS takes {MOST_TAGS}",
+            all.len()
+        ),
+        "use fewer",
+    );
+    found.warn_if(
+        all.len() <= MOST_TAGS && all.len() + DETACHMENT_TAGS > MOST_TAGS,
+        &at(group, "tags"),
+        &format!(
+            "its machines have {} of AWS's {MOST_TAGS} tags, and replacing one adds {DETACHMENT_TAGS}",
             all.len()
         ),
         "use fewer",

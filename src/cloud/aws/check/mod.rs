@@ -4,6 +4,7 @@ mod access;
 mod firewall;
 mod groups;
 mod network;
+mod quotas;
 
 use crate::cloud::Cloud;
 use crate::cluster::Cluster;
@@ -36,5 +37,6 @@ pub fn all(cluster: &Cluster, cloud: &Cloud) -> Vec<Objection> {
     access::check(&mut found, cluster, cloud);
     firewall::check(&mut found, cloud);
     groups::check(&mut found, cluster, cloud);
+    quotas::check(&mut found, cluster, cloud);
     found.0
 }

@@ -1,7 +1,7 @@
 //! The balancers in front of the API servers and the bastions.
 
-use super::firewall::{Party, ssh_port};
 use super::{launch, owned, unless_empty};
+use crate::cloud::aws::rules::{Party, ssh_port};
 use crate::cloud::aws::{api_subnets, balancer_subnets, certificate_port};
 use crate::cloud::{Cloud, GroupKind, LoadBalancer, names, tags};
 use crate::cluster::Cluster;
@@ -163,15 +163,25 @@ fn bastion(stack: &mut Stack, cloud: &Cloud, is_public: bool, port: u16) -> Bala
 }
 
 fn target_group(cloud: &Cloud, prefix: &str, protocol: &str, port: u16) -> Block {
-    let name = names::balancer(cloud, prefix);
-    owned(cloud, "aws_lb_target_group", &name)
-        .set("name", &name)
+    // Another port takes another group, beside the old one until nothing names that. A group that
+    // exists under another name is no reason to close the port.
+    let lifecycle = Block::new("lifecycle")
+        .set("create_before_destroy", true)
+        .set("ignore_changes", [Expr::code("name")]);
+    let usual = names::balancer(cloud, prefix);
+    let name = match port {
+        22 | 443 => usual.clone(),
+        _ => names::balancer(cloud, &format!("{prefix}-{port}")),
+    };
+    owned(cloud, "aws_lb_target_group", &usual)
+        .set("name", name)
         .set("vpc_id", network_id())
         .set("protocol", protocol)
         .set("port", port)
         .set("deregistration_delay", 30)
         .set("connection_termination", true)
         .block(health_check().set("protocol", "TCP"))
+        .block(lifecycle)
 }
 
 fn listener(name: &str, balancer: &Address, protocol: &str, port: u16, to: &Address) -> Block {

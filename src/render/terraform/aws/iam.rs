@@ -3,10 +3,10 @@
 use std::collections::BTreeMap;
 
 use anyhow::Result;
+use kbuild_cache::bucket::aws::Partition;
 use serde_json::{Value, json};
 
 use super::{json, owned};
-use crate::cloud::aws::partition;
 use crate::cloud::aws::roles::{self, Profile, Role, ServiceAccount};
 use crate::cloud::{Cloud, Tags, names, tags};
 use crate::cluster::Cluster;
@@ -25,7 +25,7 @@ pub(super) fn profile_name(profile: &Profile) -> Expr {
 }
 
 pub(super) fn add(stack: &mut Stack, cluster: &Cluster, cloud: &Cloud) -> Result<()> {
-    let service = match partition(&cloud.region) {
+    let service = match Partition::of(&cloud.region).name {
         "aws-cn" => "ec2.amazonaws.com.cn",
         _ => "ec2.amazonaws.com",
     };

@@ -3,9 +3,9 @@
 use anyhow::Result;
 use base64::prelude::{BASE64_STANDARD, Engine};
 
-use super::firewall::Party;
 use super::{filter, iam, owned};
 use crate::cloud::aws::roles::Profile;
+use crate::cloud::aws::rules::Party;
 use crate::cloud::aws::{self, Disk, KeyPair, forms, is_spot};
 use crate::cloud::{Cloud, Cni, Group, Part, Seat, names, tags};
 use crate::cluster::{Cluster, Pool};
