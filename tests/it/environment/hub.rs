@@ -49,7 +49,7 @@ fn a_cluster_that_leaves_its_hub_or_clashes_with_a_sibling_is_refused() {
     let zones = "zones = [\"eu-west-1b\"]";
     #[rustfmt::skip]
     let cases = [
-        ("eu-west-1b", "eu-west-1d", ":11 cloud.zones: \"eu-west-1d\" is not one of the hub's zones"),
+        ("eu-west-1b", "eu-west-1d", ":12 cloud.zones: \"eu-west-1d\" is not one of the hub's zones"),
         ("count = 1", "count = 1\naws.zones = [\"eu-west-1d\"]", "pools.control.aws.zones: \"eu-west-1d\" is not"),
         (zones, "region = \"us-east-1\"", "cloud.region: this cluster is in its hub's network, which has eu-west-1"),
         (zones, "topology = \"public\"", "cloud.topology: this cluster is in its hub's network"),
