@@ -10,6 +10,8 @@ use anyhow::{Context, Result, anyhow, bail};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
+use crate::document;
+
 const MAX_BYTES: u64 = 64 << 20;
 
 pub struct Committed {
@@ -44,13 +46,10 @@ pub fn take_turn(dir: &Path) -> Result<File> {
 impl Committed {
     /// The file's bytes, if it is there.
     pub fn bytes(&self, dir: &Path) -> Result<Option<Vec<u8>>> {
-        let path = dir.join(self.name);
-        match fs_err::metadata(&path) {
+        match document::read_regular(&dir.join(self.name), MAX_BYTES) {
+            Ok(bytes) => Ok(Some(bytes)),
             Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
-            Ok(meta) if meta.len() > MAX_BYTES => {
-                bail!("{} is larger than 64 MiB; {}", self.name, self.restore)
-            }
-            _ => Ok(Some(fs_err::read(&path)?)),
+            Err(error) => bail!("cannot read {}: {error}; {}", self.name, self.restore),
         }
     }
 
@@ -103,6 +102,9 @@ impl Committed {
                 index + 1,
                 self.refresh
             );
+        }
+        if let Some(excess) = document::toml_excess(text) {
+            bail!("{name}: {}; {restore}", excess.cause);
         }
         match self.decode::<T>(text) {
             Ok(stored) if self.versions.contains(&stored.version()) => Ok(stored),

@@ -14,6 +14,7 @@ pub mod converge;
 mod credentials;
 pub mod diff;
 pub mod dns;
+pub mod document;
 pub mod etcd;
 pub mod export;
 pub mod git;

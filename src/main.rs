@@ -1,5 +1,5 @@
 //! The command line.
 
 fn main() -> std::process::ExitCode {
-    kbuild::cli::main()
+    kbuild::spec::serve_if_asked().unwrap_or_else(kbuild::cli::main)
 }

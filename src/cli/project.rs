@@ -57,6 +57,14 @@ impl Project {
         is_quiet: bool,
     ) -> Result<(Self, Vec<Diagnostic>)> {
         let spec_path = named_path(context).map_or_else(nearest, Ok)?;
+        // A pipe that `-f` names has somebody to feed it.
+        if named_path(context).is_none() && spec_path.metadata().is_ok_and(|it| !it.is_file()) {
+            let message = format!(
+                "{} is not a regular file; replace it with the spec",
+                spec_path.display()
+            );
+            return Err(Exit::WrongCall(message).into());
+        }
         let bytes = read(&spec_path)?;
         let mut folder = Folder::new(folder_of(&spec_path))?;
         trial.inspect(|it| folder.enter_trial(it));

@@ -14,8 +14,8 @@ use crate::secrets;
 /// Only a directory has other entries inside it.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
 pub struct Config {
-    /// Units' files and drop-ins are here too.
-    pub files: BTreeMap<NodePath, Entry>,
+    /// Units' files and drop-ins are here too. Pools and hosts share an entry while it is the same.
+    pub files: BTreeMap<NodePath, Arc<Entry>>,
     pub units: BTreeMap<UnitName, Setting<UnitChoice>>,
     /// Each value is one line of text.
     pub sysctls: BTreeMap<Sysctl, Setting<String>>,
@@ -45,7 +45,7 @@ impl Config {
                 .body()
                 .into_iter()
                 .flat_map(|body| &body.secrets);
-            splices.map(move |(_, name)| (name, entry))
+            splices.map(move |(_, name)| (name, &**entry))
         })
     }
 

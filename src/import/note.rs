@@ -61,12 +61,22 @@ impl fmt::Display for Note {
     }
 }
 
+const MOST_NOTES: usize = 50_000;
+
 #[derive(Clone, Default)]
 pub struct Notes(Rc<RefCell<Vec<Note>>>);
 
 impl Notes {
     pub fn add(&self, note: Note) {
-        self.0.borrow_mut().push(note);
+        let mut notes = self.0.borrow_mut();
+        if notes.len() < MOST_NOTES {
+            notes.push(note);
+        } else if notes.len() == MOST_NOTES {
+            let cause =
+                format!("more than {MOST_NOTES} fields are wrong or cannot be carried over");
+            let invalid = Invalid::new(cause, "give only one cluster's objects");
+            notes.push(Note::new(Severity::Error, &note.file, 0, invalid));
+        }
     }
 
     pub fn has_error(&self) -> bool {

@@ -7,12 +7,14 @@ use std::collections::BTreeSet;
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Error, Result, anyhow};
+use anyhow::{Context, Error, Result, anyhow, bail};
 use kbuild_store::{Digest, atomic};
 
 use super::shell_word;
+use crate::document;
 
 const COPY: &str = "pinned";
+const MOST_BYTES: u64 = 64 << 20;
 
 pub struct KnownHosts {
     path: PathBuf,
@@ -132,10 +134,16 @@ fn write<'a>(path: &Path, mut lines: Vec<&'a str>, new: Option<&'a str>) -> Resu
 }
 
 fn read(path: &Path) -> Result<String> {
-    match fs_err::read_to_string(path) {
-        Err(error) if error.kind() == ErrorKind::NotFound => Ok(String::new()),
-        text => Ok(text?.trim_start_matches('\u{feff}').replace("\r\n", "\n")),
+    let name = path.display();
+    let text = match document::read_regular(path, MOST_BYTES).and_then(document::text) {
+        Err(error) if error.kind() == ErrorKind::NotFound => String::new(),
+        text => text.with_context(|| format!("cannot read {name}"))?,
+    };
+    // ssh would pass over the markers, and trust the keys of both sides.
+    if let Some(line) = document::conflict(&text) {
+        bail!("{name}:{line}: a merge conflict is unresolved; keep one key for each host");
     }
+    Ok(text)
 }
 
 /// Each type and key on a line for `alias`. A damaged line counts too, and so is never pinned over.

@@ -413,7 +413,7 @@ fn config(config: &Config) -> Value {
         UnitChoice::Masked => "masked",
     };
     json!({
-        "files": table(&config.files, entry),
+        "files": table(&config.files, |it| entry(it)),
         "units": table(&config.units, |it| json!(unit(it.value))),
         "sysctls": table(&config.sysctls, |it| json!(it.value)),
         "modules": table(&config.modules, |it| json!(it.value)),

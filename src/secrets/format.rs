@@ -9,6 +9,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use super::{Name, Version};
+use crate::document;
 
 pub(super) const FORMAT: u32 = 1;
 pub(super) const RESTORE: &str = "restore it from version control or a backup";
@@ -84,8 +85,10 @@ pub(super) fn parse<T: DeserializeOwned>(text: &str) -> Result<T> {
         format: u32,
     }
 
-    if let Some(before) = text.lines().position(|line| line.starts_with("<<<<<<<")) {
-        let line = before + 1;
+    if let Some(excess) = document::toml_excess(text) {
+        return Err(anyhow!("{}; {RESTORE}", excess.cause));
+    }
+    if let Some(line) = document::conflict(text) {
         return Err(anyhow!(
             "line {line} starts a merge conflict; resolve it (of a secret, keep one side's whole file)"
         ));

@@ -13,7 +13,10 @@ use age::{ssh, x25519};
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use kbuild_store::{Digest, atomic};
 
-use super::{Secret, read_text};
+use super::Secret;
+use crate::document;
+
+const MOST_BYTES: u64 = 1 << 20;
 
 /// Public keys, age's or ssh's. Order, repeats and comments make no difference.
 pub(super) struct Recipients {
@@ -79,10 +82,11 @@ pub(super) struct Identity {
 
 impl Identity {
     pub fn read(path: &Path) -> Result<Option<Self>> {
-        let Some(text) = read_text(path)?.map(SecretString::from) else {
-            return Ok(None);
+        let text = match document::read(path, MOST_BYTES).and_then(document::text) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
+            read => read.map(SecretString::from).map_err(anyhow::Error::from),
         };
-        Self::parse(text.expose_secret())
+        text.and_then(|text| Self::parse(text.expose_secret()))
             .map(Some)
             .with_context(|| format!("cannot use the key file {}", path.display()))
     }

@@ -33,6 +33,7 @@ pub use key_file::KeyFile;
 pub use secret::{Name, Secret, Version, random};
 
 use crate::cluster::Recipient;
+use crate::document;
 use format::{Index, RESTORE};
 use keys::Recipients;
 
@@ -54,7 +55,8 @@ pub struct Secrets {
 impl Secrets {
     /// Needs no key and writes nothing. A folder that is absent or empty is a new cluster's.
     pub fn read(dir: &Path, cluster: &str) -> Result<Self> {
-        match File::open(dir).and_then(|lock| lock.lock_shared().map(|()| lock)) {
+        // With the dot, a pipe in its place is refused and not waited on.
+        match File::open(dir.join(".")).and_then(|lock| lock.lock_shared().map(|()| lock)) {
             Ok(_lock) => Self::load(dir, cluster, &Listing::of(dir)?),
             Err(error) if error.kind() == io::ErrorKind::NotFound && !dir.is_symlink() => {
                 Ok(Self::empty(dir))
@@ -200,17 +202,11 @@ impl Listing {
 }
 
 fn read_file<T>(path: &Path, parse: impl FnOnce(&str) -> Result<T>) -> Result<Option<T>> {
-    let parsed = read_text(path)?.map(|text| parse(&text)).transpose();
-    parsed.with_context(|| format!("cannot use {}", path.display()))
-}
-
-/// A file's text without the marks that editors and git may add, if there is such a file.
-fn read_text(path: &Path) -> Result<Option<String>> {
-    match fs_err::read_to_string(path) {
-        Ok(text) => Ok(Some(
-            text.trim_start_matches('\u{feff}').replace("\r\n", "\n"),
-        )),
-        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
+    const MOST_BYTES: u64 = 16 << 20;
+    let parsed = match document::read_regular(path, MOST_BYTES).and_then(document::text) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
         Err(error) => Err(error.into()),
-    }
+        Ok(text) => parse(&text).map(Some),
+    };
+    parsed.with_context(|| format!("cannot use {}", path.display()))
 }

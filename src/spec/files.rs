@@ -1,6 +1,6 @@
 //! The files that a spec names, such as a `source`.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::collections::HashMap;
 use std::fs;
 use std::io;
@@ -13,6 +13,8 @@ use crate::cluster::Invalid;
 use crate::metal::record::Record;
 
 const SIZE_LIMIT: u64 = 256 << 20;
+/// For all files together, since they are held in memory.
+const TOTAL_LIMIT: u64 = 4 << 30;
 
 pub trait Files {
     /// The bytes of `path`, which is relative to the spec's folder.
@@ -109,6 +111,7 @@ pub struct Folder {
     record_dir: PathBuf,
     /// So that a file which many pools name is held once.
     seen: RefCell<HashMap<PathBuf, Arc<[u8]>>>,
+    total: Cell<u64>,
 }
 
 impl Folder {
@@ -122,6 +125,7 @@ impl Folder {
             dir,
             top,
             seen: RefCell::default(),
+            total: Cell::new(0),
         })
     }
 
@@ -200,6 +204,18 @@ impl Files for Folder {
             let why = format!("is larger than {} MiB", SIZE_LIMIT >> 20);
             return Err(refuse(&why, "ship it in a package instead"));
         }
+        self.total.set(self.total.get() + metadata.len());
+        if self.total.get() > TOTAL_LIMIT {
+            let why = format!("takes the spec's files past {} GiB", TOTAL_LIMIT >> 30);
+            return Err(refuse(&why, "ship large files in packages instead"));
+        }
+        // Sharing the bytes copies them, and aborts if there is no room for that.
+        let mut room = Vec::<u8>::new();
+        if room.try_reserve_exact(2 * metadata.len() as usize).is_err() {
+            let why = "does not fit in memory beside the spec's other files";
+            return Err(refuse(why, "allow kbuild more, or ship it in a package"));
+        }
+        drop(std::hint::black_box(room));
         let bytes: Arc<[u8]> = fs::read(&real).map_err(unreadable)?.into();
         self.seen.borrow_mut().insert(real, bytes.clone());
         Ok(bytes)

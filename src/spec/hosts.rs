@@ -9,6 +9,9 @@ use super::recipes::Library;
 use super::values;
 use crate::cluster::{Address, Host, Invalid, Metal, Origin, Ssh};
 
+/// In one spec: ten times what Kubernetes is made for.
+pub const MOST_HOSTS: usize = 50_000;
+
 pub struct HostKeys<'d> {
     /// Absent if its name or address was refused.
     pub host: Option<Host>,
@@ -51,10 +54,19 @@ impl fmt::Display for Spot<'_> {
 }
 
 pub fn read<'d>(pool: &mut Table<'d>, ssh: &Ssh, library: &Library) -> Vec<HostKeys<'d>> {
-    let entries = pool.entries("hosts");
+    let (entries, inventory) = (pool.entries("hosts"), pool.field("inventory"));
+    if library.hosts.get() > MOST_HOSTS {
+        return Vec::new();
+    }
     let mut hosts = Vec::from_iter(entries.iter().map(|it| host(it, ssh, library)));
-    let listed = (pool.field("inventory")).and_then(|it| inventory::read(&it, ssh.port, library));
+    let listed = inventory.and_then(|it| inventory::read(&it, ssh.port, library));
     hosts.extend(listed.into_iter().flatten());
+    library.hosts.set(library.hosts.get() + hosts.len());
+    if library.hosts.get() > MOST_HOSTS {
+        let cause = format!("with this pool the spec lists more than {MOST_HOSTS} hosts");
+        pool.place.refuse(cause, "split the cluster");
+        hosts.clear();
+    }
     hosts
 }
 

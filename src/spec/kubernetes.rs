@@ -2,9 +2,12 @@
 
 use std::path::PathBuf;
 
+use kbuild_agent::kubernetes::manifests;
+
 use super::Files;
 use super::reader::{At, Field, Table};
 use crate::cluster::{Invalid, Manifest, Oidc, Options, Proxy};
+use crate::document;
 
 /// Each key of `[kubernetes.oidc]` that may be left out, and the API server's flag for it.
 const OIDC_FLAGS: [(&str, &str); 4] = [
@@ -40,6 +43,32 @@ pub fn options(table: &mut Table, files: &dyn Files) -> Options {
 fn manifest(At { value: path, place }: &At<PathBuf>, files: &dyn Files) -> Option<Manifest> {
     let bytes = place.check(files.read(path))?;
     let path = path.to_string_lossy().into_owned();
+    if bytes.len() as u64 > manifests::MAX_FILE_BYTES {
+        let cause = format!(
+            "{path} is larger than {} MiB",
+            manifests::MAX_FILE_BYTES >> 20
+        );
+        return place.error(Invalid::new(cause, "split it"));
+    }
+    // One bad manifest keeps no other from being applied, so it must not stop a repair either.
+    match manifests::parse(&path, &bytes) {
+        Ok(objects) if objects.is_empty() => {
+            place.warn(
+                format!("{path} holds no object"),
+                "restore it, or take it off the list",
+            );
+        }
+        Ok(_) => {}
+        Err(error) => {
+            let cause = format!("{error:#}");
+            let remedy = document::remedy(&String::from_utf8_lossy(&bytes), &cause);
+            let remedy = remedy.unwrap_or("mend it");
+            place.warn(
+                cause,
+                format!("{remedy}; until then nothing in it is applied"),
+            );
+        }
+    }
     Some(Manifest { path, bytes })
 }
 

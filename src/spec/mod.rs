@@ -37,6 +37,7 @@ mod tests;
 mod user_data;
 mod values;
 
+pub use config::serve_if_asked;
 pub use files::{Files, Folder, Listed, Visit, tidied, unreadable_record};
 pub use reader::{Checked, Diagnostic, SIZE_LIMIT, Severity};
 pub use settings::{DEFAULT_PODS, DEFAULT_SERVICES};

@@ -1,7 +1,7 @@
 //! Users' own recipes, in `recipes/NAME.toml` beside the spec, or else beside its environment.
 //! Each is read when it is first named.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
@@ -24,6 +24,9 @@ const DEEPEST_NEEDS: usize = 16;
 pub struct Library<'a> {
     pub files: &'a dyn Files,
     pub findings: Findings,
+    pub engine: config::Engine,
+    /// How many have been listed so far.
+    pub hosts: Cell<usize>,
     /// Where the spec removes an entry of config that its environment gives as a default.
     pub removed_defaults: RefCell<BTreeSet<usize>>,
     /// As diagnostics name it.
@@ -72,6 +75,8 @@ impl<'a> Library<'a> {
         Self {
             files,
             findings: Findings::default(),
+            engine: config::Engine::default(),
+            hosts: Cell::new(0),
             removed_defaults: RefCell::default(),
             spec,
             environment,

@@ -1,6 +1,7 @@
 //! A pool's `user_data`: parts of the user's own, and whether the whole fits its platform.
 
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use serde::Deserialize;
 use serde::de::IgnoredAny;
@@ -13,6 +14,7 @@ use crate::cluster::{
     Cluster, Controller, Format, IgnitionVersion, Invalid, OwnUserData, Pool, UserPart,
     holds_private_key,
 };
+use crate::document;
 
 const MOST_PARTS: usize = 100;
 const MOST_BYTES: usize = 1 << 20;
@@ -74,14 +76,14 @@ fn limit(field: Field) -> Option<usize> {
 }
 
 /// A part's name and bytes, from its file or its `text`.
-fn content(item: &Field, number: usize, files: &dyn Files) -> Option<(String, Vec<u8>)> {
+fn content(item: &Field, number: usize, files: &dyn Files) -> Option<(String, Arc<[u8]>)> {
     if item.value.is_table() {
         let text: &str = item.table(|table| table.required("text", "\"#!/bin/sh\""))??;
-        return Some((format!("part {number}"), text.into()));
+        return Some((format!("part {number}"), text.as_bytes().into()));
     }
     let path: PathBuf = item.read()?;
     let bytes = item.place.check(files.read(&path))?;
-    Some((path.to_string_lossy().into_owned(), bytes.to_vec()))
+    Some((path.to_string_lossy().into_owned(), bytes))
 }
 
 /// Nothing for one that says nothing.
@@ -104,6 +106,8 @@ fn part(
         }
         match format {
             _ if text.is_empty() => Ok(None),
+            // With CR alone for line ends, all of a cloud-config would pass for a comment.
+            Format::CloudInit if !text.contains('\n') => cloud_init(text.replace('\r', "\n")),
             Format::CloudInit => cloud_init(text.replace("\r\n", "\n")),
             Format::Ignition => ignition(text, version).map(Some),
         }
@@ -133,9 +137,15 @@ fn cloud_init(text: String) -> Result<Option<(&'static str, String)>, Invalid> {
         Some(Vec::new())
     }
 
+    // Linters put YAML's marker first, where cloud-init would pass over the whole part.
+    let text = match text.strip_prefix("---").map(str::trim_start) {
+        Some(rest) if rest.starts_with("#cloud-config") => rest.to_owned(),
+        _ => text,
+    };
     let lower = text.to_ascii_lowercase();
     let Some(&(_, media_type)) = MEDIA_TYPES.iter().find(|it| lower.starts_with(it.0)) else {
-        let remedy = "start it with a line such as `#cloud-config` or `#!/bin/sh`";
+        let usual = "start it with a line such as `#cloud-config` or `#!/bin/sh`";
+        let remedy = document::remedy(text.lines().next().unwrap_or_default(), "").unwrap_or(usual);
         return Err(Invalid::new("is of no kind that cloud-init knows", remedy));
     };
     if media_type != CLOUD_CONFIG {
@@ -152,6 +162,7 @@ fn cloud_init(text: String) -> Result<Option<(&'static str, String)>, Invalid> {
         let error = error.to_string();
         let error = error.lines().next().unwrap_or_default();
         let error = error.trim_start_matches("error: ");
+        let remedy = document::remedy(&text, error).unwrap_or(remedy);
         Invalid::new(format!("is no usable cloud-config: {error}"), remedy)
     })?;
     let (Some(_), Some(written)) = (lists.users, lists.write_files) else {
@@ -164,7 +175,8 @@ fn cloud_init(text: String) -> Result<Option<(&'static str, String)>, Invalid> {
 
 fn ignition(text: &str, newest: IgnitionVersion) -> Result<(&'static str, String), Invalid> {
     let unusable = |why: String| {
-        let remedy = "give a version 3 config in JSON, as `butane` prints it";
+        let usual = "give a version 3 config in JSON, as `butane` prints it";
+        let remedy = document::remedy(text, &why).unwrap_or(usual);
         Invalid::new(format!("is no usable Ignition config: {why}"), remedy)
     };
     let document: Value = serde_json::from_str(text).map_err(|it| unusable(it.to_string()))?;
@@ -175,16 +187,37 @@ fn ignition(text: &str, newest: IgnitionVersion) -> Result<(&'static str, String
     }
     let version = document["ignition"]["version"].as_str().unwrap_or_default();
     let series = version.strip_suffix(".0").unwrap_or(version);
-    if !(series.parse::<IgnitionVersion>()).is_ok_and(|version| version <= newest) {
+    let known = series.parse::<IgnitionVersion>().ok();
+    if known.is_none_or(|version| version > newest) {
         return Err(Invalid::new(
             format!("has version {version}, and the machines' Ignition may know only {newest}.0"),
             "lower it, or raise `version` under `[ignition]`",
         ));
     }
+    if known < Some(IgnitionVersion::V3_6) {
+        check_modes(&document["storage"])?;
+    }
     let lists = ["files", "links"].map(|kind| document["storage"][kind].as_array());
     let entries = lists.into_iter().flatten().flatten();
     check_paths(entries.filter_map(|entry| entry["path"].as_str()))?;
     Ok(("application/json", document.to_string()))
+}
+
+/// Before 3.6, Ignition drops setuid, setgid and the sticky bit. A decimal 644 has the last.
+fn check_modes(storage: &Value) -> Result<(), Invalid> {
+    let lists = ["files", "directories"].map(|kind| storage[kind].as_array());
+    for entry in lists.into_iter().flatten().flatten() {
+        if let Some(mode) = entry["mode"].as_u64().filter(|mode| *mode > 0o777) {
+            return Err(Invalid::new(
+                format!(
+                    "gives {} the mode {mode}, in octal {mode:o}, which Ignition cuts before version 3.6",
+                    entry["path"]
+                ),
+                "write 420 for 0644 and 493 for 0755, and set special bits in the pool's `files`",
+            ));
+        }
+    }
+    Ok(())
 }
 
 fn check_paths<'a>(mut paths: impl Iterator<Item = &'a str>) -> Result<(), Invalid> {

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 /// Lowest first. A module may name its own layer and those below. The longest match places it.
 const LAYERS: [(&str, &str); 6] = [
-    ("helpers", "committed tool words"),
+    ("helpers", "committed document tool words"),
     (
         "the model",
         "cloud cluster credentials issuer metal::record provider puppet recipe secrets \
@@ -177,9 +177,10 @@ fn mentions(words: &str, is_held: impl Fn(&str) -> bool) -> Vec<String> {
 fn the_pure_stages_touch_no_file_clock_environment_or_network() {
     let effects =
         "fs_err std::fs std::env std::process ::now() now_utc .elapsed() ::blocking Tcp Udp";
-    // `spec::files` is the one way by which a spec reads the files that it names.
+    // By these a spec reads the files that it names, and bounds its templates.
+    let edges = ["spec::files", "spec::config::template::helper"];
     let is_pure =
-        |name: &str| name != "spec::files" && PURE.split(' ').any(|it| is_within(name, it));
+        |name: &str| !edges.contains(&name) && PURE.split(' ').any(|it| is_within(name, it));
     assert_eq!(mentions(effects, is_pure), [""; 0]);
 }
 

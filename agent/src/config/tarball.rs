@@ -36,7 +36,12 @@ struct Manifest {
 }
 
 pub fn write(layer: &Layer) -> Result<Vec<u8>> {
-    let mut tar = Builder::new(Vec::new());
+    // Growing would take twice the room. A member's headers and padding mostly take under 2 KiB.
+    let contents = layer.entries.values().filter_map(|it| it.content());
+    let room: usize = contents.map(|(bytes, _)| bytes.len() + 2048).sum();
+    let mut tar = Builder::new(Vec::with_capacity(
+        room.min(super::MAX_TARBALL_BYTES as usize) + 65_536,
+    ));
     let mut append = |name: &str, bytes: &[u8], mode, owner: &str, group: &str| {
         let mut header = Header::new_gnu();
         header.set_entry_type(EntryType::Regular);

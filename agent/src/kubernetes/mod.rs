@@ -53,7 +53,7 @@ use anyhow::Result;
 pub use api::escape;
 pub use call::{Answer, Call, EtcdMember, EtcdStatus, answer};
 pub use certs::{certificate_expiry, superseded_certificates};
-pub use control::POOL_LABEL;
+pub use control::{POOL_LABEL, manifests};
 pub(crate) use join::take_join_problem;
 pub use joining::{
     JOIN_FILE, JOIN_GROUP, JOIN_RULES_FILE, JOIN_TOKEN_FILE, JOIN_VERSION, JoinRules, JoinSettings,

@@ -63,6 +63,10 @@ pub fn documents(source: &Source, notes: &Notes) -> Vec<Node> {
         notes.add(Note::new(severity, &source.name, line, invalid));
     };
     let text = decode(&source.bytes).and_then(with_keys_as_object);
+    if let Some((severity, flaw)) = text.as_deref().ok().and_then(without_objects) {
+        say(severity, flaw);
+        return Vec::new();
+    }
     let parsed = match text.and_then(|text| yaml::parse(&text, 0)) {
         Ok(parsed) => parsed,
         Err(flaw) => {
@@ -78,6 +82,27 @@ pub fn documents(source: &Source, notes: &Notes) -> Vec<Node> {
         open(Node::root(item, source, notes), &mut objects);
     }
     objects
+}
+
+/// What to say of a file that people give beside the objects, and that holds none.
+fn without_objects(text: &str) -> Option<(Severity, Flaw)> {
+    let Some(first) = text.trim_start().lines().next() else {
+        let remedy = "if it should hold something, export it again";
+        return Some((Severity::Remark, Flaw::new(0, "the file is empty", remedy)));
+    };
+    let has = |name: &str| {
+        let mut titles = first.split([',', ';', '\t']);
+        titles.any(|it| it.trim_matches([' ', '"']).eq_ignore_ascii_case(name))
+    };
+    ["hostname", "mac", "ip_address"]
+        .into_iter()
+        .all(has)
+        .then(|| {
+            let cause = "EKS Anywhere's list of hardware is not carried over";
+            let remedy = "leave its Hardware objects in the cluster; to have kbuild install the \
+                      machines instead, name this file as a pool's `inventory`";
+            (Severity::Loss, Flaw::new(1, cause, remedy))
+        })
 }
 
 fn with_keys_as_object(text: String) -> Result<String, Flaw> {

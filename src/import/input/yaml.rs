@@ -117,6 +117,10 @@ pub fn parse(text: &str, offset: usize) -> Result<Parsed, Flaw> {
     Ok(reader.parsed)
 }
 
+fn too_deep() -> String {
+    format!("this is nested more than {DEEPEST} levels deep")
+}
+
 struct Reader<'t> {
     text: &'t str,
     offset: usize,
@@ -143,6 +147,10 @@ impl<'t> Reader<'t> {
     }
 
     fn slip(&self, line: usize, message: &str) -> Flaw {
+        // The parser looks ahead through brackets, and may meet its own limit first.
+        if message.contains("recursion limit") {
+            return Flaw::new(line, too_deep(), "give only one cluster's objects");
+        }
         let text_of = |line: usize| {
             let text = self.text.lines().nth(line.saturating_sub(self.offset + 1));
             text.unwrap_or_default()
@@ -218,7 +226,7 @@ impl<'t> Reader<'t> {
     fn admit(&mut self, line: usize, depth: usize) -> Result<(), Flaw> {
         self.count += 1;
         let cause = if depth > DEEPEST {
-            format!("this is nested more than {DEEPEST} levels deep")
+            too_deep()
         } else if self.count > MOST_VALUES {
             format!("the file has more than {MOST_VALUES} values")
         } else {

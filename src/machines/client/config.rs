@@ -1,8 +1,7 @@
 //! Reads and merges kubeconfigs by kubectl's rules.
 
 use std::collections::BTreeMap;
-use std::fs::File;
-use std::io::{self, Read};
+use std::io;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context as _, Result, anyhow, bail, ensure};
@@ -12,6 +11,7 @@ use serde_json::Value;
 
 use super::plugin::Plugin;
 use crate::cluster::Invalid;
+use crate::document;
 
 const SIZE_LIMIT: u64 = 16 << 20;
 pub const TEXT_FOR_NAME: &str =
@@ -174,7 +174,7 @@ fn merge<T: Default>(
 fn parse(file: &Path) -> Result<Option<Document>> {
     let name = file.display().to_string();
     ensure!(!name.contains('\n'), TEXT_FOR_NAME);
-    let bytes = match read(file) {
+    let bytes = match document::read(file, SIZE_LIMIT) {
         Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
         read => read.with_context(|| format!("cannot read the kubeconfig {name}"))?,
     };
@@ -184,19 +184,10 @@ fn parse(file: &Path) -> Result<Option<Document>> {
     // The parser's own message quotes the file.
     let documents = documents.map_err(|error| {
         let line = error.location().map_or(1, |it| it.line());
-        anyhow!("{name}:{line}: this is not YAML in the form of a kubeconfig; check that line")
+        let remedy = document::remedy(text, &error.to_string()).unwrap_or("check that line");
+        anyhow!("{name}:{line}: this is not YAML in the form of a kubeconfig; {remedy}")
     })?;
     Ok(Some(documents.into_iter().next().unwrap_or_default()))
-}
-
-fn read(file: &Path) -> io::Result<Vec<u8>> {
-    let mut bytes = Vec::new();
-    let mut limited = File::open(file)?.take(SIZE_LIMIT);
-    limited.read_to_end(&mut bytes)?;
-    match limited.limit() {
-        0 => Err(io::Error::other("it is larger than 16 MiB")),
-        _ => Ok(bytes),
-    }
 }
 
 impl<T> Found<T> {
@@ -219,7 +210,9 @@ impl<T> Found<T> {
             return decoded.map(Some);
         }
         // The path is not shown, since a key is sometimes written in its place.
-        let bytes = given(path).map(|path| read(&self.path(path))).transpose();
+        let bytes = given(path)
+            .map(|path| document::read(&self.path(path), SIZE_LIMIT))
+            .transpose();
         bytes.with_context(|| format!("{file}: cannot read the file that `{key}` names"))
     }
 }

@@ -9,7 +9,7 @@ use kbuild_store::Digest;
 
 use super::paths::{self, Claim, Target};
 use super::template::Template;
-use super::{Change, Draft, Reader, or_removal};
+use super::{Change, Draft, Reader, doubts, or_removal};
 use crate::cluster::{
     Body, Content, Entry, File, Invalid, Mode, NodePath, Origin, SecretName, UnitChoice, UnitName,
     UrlFile, Word, one_of,
@@ -33,7 +33,7 @@ impl Reader<'_> {
                 let (restart, reload) = (units(table, "restart"), units(table, "reload"));
                 let drain = table.or_default("drain");
                 let mut draft = draft?;
-                let entry = &mut draft.entry;
+                let entry = Arc::make_mut(&mut draft.entry);
                 let access = mode.as_ref().map(|mode| &mode.place);
                 if let (Content::Link(_), Some(place)) = (
                     &entry.content,
@@ -112,9 +112,10 @@ impl Reader<'_> {
     fn unit_file(&self, unit: &UnitName, table: &mut Table) -> Option<Box<Draft>> {
         let (draft, drain) = (self.draft(table, &TEXTS), table.or_default("drain"));
         let mut draft = draft?;
-        draft.entry.drain = drain;
+        let entry = Arc::make_mut(&mut draft.entry);
+        entry.drain = drain;
         if !unit.is_template() {
-            draft.entry.restart.insert(unit.clone());
+            entry.restart.insert(unit.clone());
         }
         Some(Box::new(draft))
     }
@@ -130,25 +131,30 @@ impl Reader<'_> {
         }
         let given = only_one(table, kinds)?;
         let mut content = content(&given, self.files)?;
+        let is_template = is_template.filter(|field| field.read() == Some(true));
+        if let (Some(body), "source") = (content.body(), given.name) {
+            doubts::check(&given, &body.bytes, kinds == TEXTS, is_template.is_some())?;
+        }
         let mut template = None;
-        if let Some(field) = is_template.filter(|field| field.read() == Some(true)) {
+        if let Some(field) = is_template {
             let (Content::File(body), true) = (&mut content, TEXTS.contains(&given.name)) else {
                 let cause = format!("a `{}` cannot be a template", given.name);
                 return field.place.error(Invalid::new(cause, "remove `template`"));
             };
             let source = given.value.as_str().filter(|_| given.name == "source");
-            let compiled = Template::compile(&body.bytes, source, self.recipe, has_mode);
+            let engine = &self.library.engine;
+            let compiled = Template::compile(engine, &body.bytes, source, self.recipe, has_mode);
             template = Some(Rc::new(given.name_place.check(compiled)?));
             *body = Body::default();
         }
-        let entry = Entry::new(content, table.place.origin());
+        let entry = Arc::new(Entry::new(content, table.place.origin()));
         Some(Draft { entry, template })
     }
 }
 
 impl Draft {
     pub(super) fn describe(&self) -> String {
-        let Entry { mode, owner, .. } = &self.entry;
+        let Entry { mode, owner, .. } = &*self.entry;
         let what = match (&self.entry.content, &self.template) {
             (_, Some(template)) => return format!("template {}", template.digest.short()),
             (Content::Link(target), _) => return format!("link to {target}"),
@@ -197,6 +203,9 @@ pub fn image_files(
                 );
             } else {
                 let content = content(&given, library.files)?.body()?.bytes.clone();
+                if given.name == "source" {
+                    doubts::check(&given, &content, false, false)?;
+                }
                 files.insert(
                     path.clone()?,
                     File {

@@ -1,9 +1,13 @@
 //! Plays the layers for each pool and host, and checks what only their sum can show.
 
+use std::cell::Cell;
 use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Bound;
 use std::path::Path;
 use std::rc::Rc;
+use std::sync::Arc;
 
+use kbuild_agent::config::MAX_TARBALL_BYTES;
 use minijinja::Value;
 
 use super::paths::{self, Claim};
@@ -16,6 +20,11 @@ use crate::kubernetes;
 use crate::secrets::Secrets;
 use crate::spec::reader::Findings;
 use crate::spec::recipes::{Library, OwnRecipe};
+
+/// The memory that all configs may take. Layers and templates multiply with pools and hosts.
+const MOST_WEIGHT: usize = 512 << 20;
+/// That of a file's entry which is not shared.
+const ENTRY_WEIGHT: usize = 600;
 
 type Values = BTreeMap<String, Setting<Value>>;
 
@@ -34,6 +43,8 @@ struct Merger<'a> {
     pool: &'a Pool,
     world: &'a World,
     has_etcd_pool: bool,
+    /// That of all configs so far.
+    weight: &'a Cell<usize>,
     findings: &'a Findings,
 }
 
@@ -41,7 +52,7 @@ impl Layers {
     pub fn merge_into(&self, cluster: &mut Cluster, library: &Library) {
         let world = World::of(cluster);
         let has_etcd_pool = cluster.has_etcd_pool();
-        let findings = &library.findings;
+        let (findings, weight) = (&library.findings, &Cell::new(0));
         for (name, own) in &self.pools {
             let pool = &cluster.pools[name];
             let written = [
@@ -59,9 +70,12 @@ impl Layers {
                 pool,
                 world: &world,
                 has_etcd_pool,
+                weight,
                 findings,
             };
-            let (config, mut configs) = merger.merge(&recipes, &layers, own);
+            let Some((config, mut configs)) = merger.merge(&recipes, &layers, own) else {
+                return;
+            };
             let Some(pool) = cluster.pools.get_mut(name) else {
                 continue;
             };
@@ -152,13 +166,14 @@ fn recipes_of(
 }
 
 impl Merger<'_> {
-    /// The pool's config, and that of each host which has another.
+    /// The pool's config, and that of each host which has another. `None` past [`MOST_WEIGHT`].
     fn merge(
         &self,
         recipes: &[Rc<OwnRecipe>],
         layers: &[&Layer],
         own: &PoolLayers,
-    ) -> (Config, BTreeMap<Name, Config>) {
+    ) -> Option<(Config, BTreeMap<Name, Config>)> {
+        self.weigh(layers.iter().copied())?;
         let mut sum = Sum {
             parameters: (recipes.iter().map(|one| (one.name.clone(), Values::new()))).collect(),
             ..Sum::default()
@@ -184,7 +199,9 @@ impl Merger<'_> {
             let filled = (!template.uses("host")).then(|| self.fill(&mut sum, &path, None));
             match filled {
                 Some(Ok(())) => {}
-                Some(Err(invalid)) if !may_wait => self.fail(&sum, &path, invalid),
+                Some(Err(invalid)) if !may_wait || self.weight.get() > MOST_WEIGHT => {
+                    self.fail(&sum, &path, invalid)
+                }
                 _ => _ = by_host.insert(path),
             }
         }
@@ -195,6 +212,7 @@ impl Merger<'_> {
             if layer.is_none() && by_host.is_empty() && !hosts_set_values {
                 continue;
             }
+            self.weigh(layers.iter().copied().chain(layer))?;
             let mut own = sum.clone();
             if let Some(layer) = layer {
                 self.apply(layer, &mut own);
@@ -218,7 +236,33 @@ impl Merger<'_> {
         sum.config
             .units
             .retain(|name, _| !by_host.contains(&name.path()));
-        (sum.config, configs)
+        (self.weight.get() <= MOST_WEIGHT).then_some((sum.config, configs))
+    }
+
+    /// Counts one more config of these layers. If it is one too many, the heaviest takes the blame.
+    fn weigh<'l>(&self, layers: impl Iterator<Item = &'l Layer> + Clone) -> Option<()> {
+        (self.weight.get() <= MOST_WEIGHT).then_some(())?;
+        let Err(invalid) = self.spend(layers.clone().map(|it| it.weight).sum()) else {
+            return Some(());
+        };
+        let heaviest = layers.max_by_key(|it| it.weight)?;
+        self.findings
+            .refuse(&heaviest.items.first()?.origin, invalid);
+        None
+    }
+
+    fn spend(&self, weight: usize) -> Result<(), Invalid> {
+        self.weight.set(self.weight.get() + weight);
+        if self.weight.get() <= MOST_WEIGHT {
+            return Ok(());
+        }
+        Err(Invalid::new(
+            format!(
+                "worked out for each pool and host, the config takes more than {} MiB",
+                MOST_WEIGHT >> 20
+            ),
+            "keep `host` out of large templates, and move what all machines have into the image",
+        ))
     }
 
     fn apply(&self, layer: &Layer, sum: &mut Sum) {
@@ -241,10 +285,10 @@ impl Merger<'_> {
                     config.files.remove(path).is_some()
                 }
                 Change::Unit(name, None) => {
-                    let (drop_ins, before) = (format!("{}.d", name.path()), config.files.len());
-                    config.files.retain(|path, _| !path.is_within(&drop_ins));
-                    sum.templates.retain(|path, _| !path.is_within(&drop_ins));
-                    config.units.remove(name).is_some() || config.files.len() < before
+                    let drop_ins = format!("{}.d", name.path());
+                    remove_within(&mut sum.templates, &drop_ins);
+                    let had_drop_ins = remove_within(&mut config.files, &drop_ins);
+                    config.units.remove(name).is_some() || had_drop_ins
                 }
                 Change::Unit(name, value) => set(&mut config.units, name, value, origin),
                 Change::Sysctl(name, value) => set(&mut config.sysctls, name, value, origin),
@@ -273,9 +317,10 @@ impl Merger<'_> {
         else {
             return Ok(());
         };
-        if template.has_failed.get() {
+        if template.has_failed.get() || self.weight.get() > MOST_WEIGHT {
             return Ok(());
         }
+        let entry = Arc::make_mut(entry);
         let parameters = template
             .recipe
             .as_ref()
@@ -301,11 +346,12 @@ impl Merger<'_> {
             vars: read("vars", Some(&sum.vars)),
             parameters: read("parameters", parameters),
         };
-        entry.content = Content::File(template.render(self.world, scope)?);
+        let (body, made) = template.render(self.world, scope)?;
+        entry.content = Content::File(body);
         if !template.has_mode {
             entry.mode = entry.content.usual_mode();
         }
-        Ok(())
+        self.spend(ENTRY_WEIGHT + made)
     }
 
     fn fail(&self, sum: &Sum, path: &NodePath, invalid: Invalid) {
@@ -355,9 +401,23 @@ impl Merger<'_> {
         (entries.map(|(path, entry)| (path, entry.content == Content::Directory))).collect()
     }
 
+    fn check_size(&self, config: &Config) {
+        let size = |entry: &Entry| entry.content.body().map_or(0, |it| it.bytes.len() as u64);
+        let entries = config.files.values();
+        if entries.clone().map(|it| size(it)).sum::<u64>() > MAX_TARBALL_BYTES
+            && let Some(largest) = entries.max_by_key(|it| size(it))
+        {
+            let (pool, most) = (&self.pool.name, MAX_TARBALL_BYTES >> 20);
+            let cause = format!("with this, the files of pool {pool} take more than {most} MiB");
+            let invalid = Invalid::new(cause, "put large files in the image");
+            self.findings.refuse(&largest.origin, invalid);
+        }
+    }
+
     fn check_paths(&self, config: &Config, taken: &BTreeMap<String, bool>) {
         let claims = config.files.iter().map(claim);
         paths::check_nesting(claims.clone(), self.findings);
+        self.check_size(config);
         for claim in claims {
             let writable =
                 (self.pool.image.as_ref()).map_or(Ok(()), |_| paths::check_writable(claim.path));
@@ -374,12 +434,21 @@ impl Change {
     }
 }
 
-pub(super) fn claim<'a>((path, entry): (&'a NodePath, &'a Entry)) -> Claim<'a> {
+pub(super) fn claim<'a>((path, entry): (&'a NodePath, &'a Arc<Entry>)) -> Claim<'a> {
     Claim {
         path,
         origin: &entry.origin,
         is_directory: entry.content == Content::Directory,
     }
+}
+
+/// Says whether there was anything at or below `dir`.
+fn remove_within<V>(entries: &mut BTreeMap<NodePath, V>, dir: &str) -> bool {
+    let later = entries.range::<str, _>((Bound::Included(dir), Bound::Unbounded));
+    let alike = later.map(|it| it.0).take_while(|it| it.starts_with(dir));
+    let within = Vec::from_iter(alike.filter(|it| it.is_within(dir)).cloned());
+    within.iter().for_each(|path| _ = entries.remove(path));
+    !within.is_empty()
 }
 
 /// Sets or removes, and says whether that did anything.

@@ -5,6 +5,7 @@
 //! in that order for each pool and host, and has `template` fill in the templates, so that the model
 //! holds only finished files.
 
+mod doubts;
 mod entries;
 mod keys;
 mod merge;
@@ -20,6 +21,7 @@ use minijinja::Value;
 
 pub use entries::{image_files, source_bytes};
 pub use keys::{brief, value};
+pub use template::{Engine, serve_if_asked};
 
 use super::Files;
 use super::reader::{At, Field, Table};
@@ -48,6 +50,8 @@ pub struct Layer {
     /// The recipes that it names, each after those that it needs.
     recipes: Vec<(String, Origin)>,
     said: Arc<Said>,
+    /// About how many bytes of memory it takes in each config that has it.
+    weight: usize,
 }
 
 struct Item {
@@ -73,7 +77,7 @@ enum Change {
 
 /// An entry, whose content is empty while it is still a template.
 struct Draft {
-    entry: Entry,
+    entry: Arc<Entry>,
     template: Option<Rc<Template>>,
 }
 
@@ -85,6 +89,7 @@ struct Reader<'a> {
     recipe: Option<&'a str>,
     items: Vec<Item>,
     assignments: Vec<Assignment>,
+    weight: usize,
 }
 
 impl Layers {
@@ -158,6 +163,7 @@ impl<'a> Reader<'a> {
             recipe,
             items: Vec::new(),
             assignments: Vec::new(),
+            weight: 0,
         }
     }
 
@@ -178,6 +184,11 @@ impl<'a> Reader<'a> {
         let takes_along = match &change {
             Change::Unit(name, None) => Some(format!("files.\"{}.d/", name.path())),
             _ => None,
+        };
+        self.weight += match &change {
+            // Configs share its entry.
+            Change::File(path, _) => 100 + path.len(),
+            _ => 300 + origin.key.len() + setting.len() + value.as_ref().map_or(0, String::len),
         };
         self.assignments.push(Assignment {
             setting,
@@ -202,6 +213,7 @@ impl<'a> Reader<'a> {
         Layer {
             items: self.items,
             recipes: Vec::new(),
+            weight: self.weight,
             said: Arc::new(Said {
                 layer,
                 assignments: self.assignments,

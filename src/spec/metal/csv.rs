@@ -4,11 +4,16 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 
 use crate::cluster::{Invalid, Mac, nearest};
+use crate::document;
+use crate::spec::hosts::MOST_HOSTS;
 
 pub const NEEDED: [&str; 3] = ["name", "mac", "address"];
 const COLUMNS: [&str; 6] = ["name", "mac", "address", "disk", "bmc", "spare"];
 const SEPARATORS: [u8; 4] = *b",;\t|";
 const MAX_TITLE_ROWS: usize = 100;
+const LONGEST_LINE: usize = 64 << 10;
+/// How far a cell is looked for, beyond its own length.
+const REACH: usize = 1024;
 
 pub struct Cell {
     /// Without the space around it.
@@ -28,6 +33,10 @@ pub struct Sheet {
 
 pub fn read(text: &str) -> Sheet {
     let mut sheet = Sheet::default();
+    if let Some(error) = flaw(text) {
+        sheet.errors.push(error);
+        return sheet;
+    }
     let Some((separator, skipped, header)) = header(text) else {
         sheet.errors.push((0..0, no_header(text)));
         return sheet;
@@ -40,8 +49,41 @@ pub fn read(text: &str) -> Sheet {
         if let Err(error) = sheet.add(cells, &columns, separator as char) {
             sheet.errors.push(error);
         }
+        if sheet.rows.len() + sheet.errors.len() > MOST_HOSTS {
+            let cause = format!("the inventory has more than {MOST_HOSTS} rows");
+            let errors = vec![(0..0, Invalid::new(cause, "list only this pool's hosts"))];
+            return Sheet {
+                errors,
+                ..Sheet::default()
+            };
+        }
+    }
+    if sheet.rows.is_empty() && sheet.errors.is_empty() {
+        let invalid = Invalid::new(
+            "the inventory lists no host",
+            "check that the export is whole",
+        );
+        sheet.warnings.push((0..0, invalid));
     }
     sheet
+}
+
+/// What keeps the whole file from being read.
+fn flaw(text: &str) -> Option<(Range<usize>, Invalid)> {
+    let (conflict, mut start) = (document::conflict(text), 0);
+    for (line, number) in text.split_inclusive('\n').zip(1..) {
+        if line.len() > LONGEST_LINE {
+            let cause = format!("this line is longer than {} KiB", LONGEST_LINE >> 10);
+            return Some((start..start, Invalid::new(cause, "give each host a line")));
+        } else if Some(number) == conflict {
+            return Some((
+                start..start,
+                Invalid::new("a merge conflict starts here", "resolve it"),
+            ));
+        }
+        start += line.len();
+    }
+    None
 }
 
 impl Sheet {
@@ -184,10 +226,11 @@ fn records(text: &str, separator: u8) -> impl Iterator<Item = Vec<Cell>> {
     reader.into_records().flatten().map(move |record| {
         let mut at = record.position().map_or(0, |it| it.byte() as usize);
         let cells = record.iter().map(|cell| {
+            let near = text.get(at..text.floor_char_boundary(at + cell.len() + REACH));
             let cell = cell.trim();
             // Up to any quote, which the file has doubled.
             let written = cell.split('"').next().unwrap_or_default();
-            let start = at + text.get(at..).and_then(|it| it.find(written)).unwrap_or(0);
+            let start = at + near.and_then(|it| it.find(written)).unwrap_or(0);
             at = start + written.len();
             Cell {
                 text: cell.to_owned(),

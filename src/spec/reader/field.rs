@@ -8,6 +8,9 @@ use toml::de::{DeTable, DeValue};
 use super::{Place, Table};
 use crate::cluster::Invalid;
 
+/// In one list, or one table whose keys the user chooses.
+const MOST_ITEMS: usize = 65_536;
+
 #[derive(Clone)]
 pub struct Field<'d> {
     /// The last part of its key.
@@ -35,7 +38,16 @@ impl<'d> Field<'d> {
 
     /// Its entries in the order of the text, as a table whose keys the user chooses.
     pub fn entries(&self) -> Vec<Self> {
-        self.table(Table::rest).unwrap_or_default()
+        let fits = self.check_count(self.value.as_table().map_or(0, DeTable::len));
+        (fits.and_then(|()| self.table(Table::rest))).unwrap_or_default()
+    }
+
+    fn check_count(&self, count: usize) -> Option<()> {
+        if count <= MOST_ITEMS {
+            return Some(());
+        }
+        let cause = format!("this has more than {MOST_ITEMS} entries");
+        self.name_place.error(Invalid::new(cause, "give fewer"))
     }
 
     /// The value as it was typed.
@@ -169,6 +181,7 @@ impl<'d, T: FromField<'d>> FromField<'d> for Vec<T> {
         let Some(items) = field.value.as_array() else {
             return field.mismatch("a list", "put the items in brackets: [\"one\", \"two\"]");
         };
+        field.check_count(items.len())?;
         let fields = items.iter().map(|item| Field {
             place: Place {
                 span: item.span(),

@@ -16,10 +16,11 @@ mod findings;
 mod table;
 mod text;
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::collections::HashSet;
 use std::ops::Range;
 use std::path::Path;
+use std::rc::Rc;
 use std::sync::Arc;
 
 use toml::de::DeTable;
@@ -33,7 +34,10 @@ pub use table::Table;
 pub use text::{SIZE_LIMIT, Text};
 
 use crate::cluster::{Invalid, Origin};
+use crate::document;
 use text::DUPLICATE_KEY;
+
+const MOST_ERRORS: usize = 10_000;
 
 /// What came of reading a document.
 #[derive(Debug)]
@@ -73,6 +77,7 @@ pub fn read_over<T>(
     let document = Document {
         parts,
         findings: RefCell::default(),
+        errors: Cell::new(0),
         spoilt: RefCell::default(),
     };
     let value = match flaws.into_iter().next() {
@@ -83,6 +88,7 @@ pub fn read_over<T>(
         parts,
         findings,
         spoilt,
+        ..
     } = document;
     let (mut findings, spoilt) = (findings.into_inner(), spoilt.into_inner());
     let is_spoilt = |key: &String| {
@@ -131,6 +137,8 @@ struct Document {
     /// The file itself, and then any defaults.
     parts: Vec<Part>,
     findings: RefCell<Vec<Finding>>,
+    /// Counts those too that were not kept.
+    errors: Cell<usize>,
     /// Keys that were meant, but are misspelt or are not tables. Each has an error to its name.
     spoilt: RefCell<HashSet<String>>,
 }
@@ -148,10 +156,15 @@ impl Document {
     fn place(&self, span: Range<usize>) -> Place<'_> {
         Place {
             document: self,
-            key: String::new(),
+            key: Rc::default(),
             span,
             is_default: false,
         }
+    }
+
+    /// Whether further errors are no longer kept.
+    fn is_full(&self) -> bool {
+        self.errors.get() > MOST_ERRORS
     }
 
     fn parse<T>(
@@ -168,9 +181,16 @@ impl Document {
 
     fn tree<'d>(&self, part: &'d Part) -> Option<DeTable<'d>> {
         let Part { text, start, .. } = part;
+        if let Some(excess) = document::toml_excess(text.as_str()) {
+            let (at, invalid) = (
+                start + excess.offset,
+                Invalid::new(excess.cause, excess.remedy),
+            );
+            return self.place(at..at).error(invalid);
+        }
         let (root, errors) = DeTable::parse_recoverable(text.as_str());
         let mut lines_told = HashSet::new();
-        for error in &errors {
+        for error in errors.iter().take_while(|_| !self.is_full()) {
             let span = error.span().unwrap_or_default();
             // The parser's later complaints about a line follow from its first.
             if lines_told.insert(text.line_of(span.start)) || error.message() == DUPLICATE_KEY {
@@ -188,7 +208,8 @@ impl Document {
 #[derive(Clone)]
 pub struct Place<'d> {
     document: &'d Document,
-    key: String,
+    /// Shared by a list's items.
+    key: Rc<str>,
     span: Range<usize>,
     is_default: bool,
 }
@@ -230,8 +251,7 @@ impl<'d> Place<'d> {
 
     /// Whether its document has had no error so far.
     pub fn is_all_valid(&self) -> bool {
-        let findings = self.document.findings.borrow();
-        findings.iter().all(|it| it.severity == Severity::Warning)
+        self.document.errors.get() == 0
     }
 
     pub fn offset(&self) -> usize {
@@ -240,7 +260,7 @@ impl<'d> Place<'d> {
 
     pub fn origin(&self) -> Origin {
         Origin {
-            key: self.key.clone(),
+            key: self.key.to_string(),
             line: self.line(),
             file: self.part().file.clone(),
             span: self.part().within(&self.span),
@@ -279,15 +299,28 @@ impl<'d> Place<'d> {
     }
 
     fn record(&self, severity: Severity, invalid: Invalid, for_want_of: Vec<String>) {
-        let (key, span) = (self.key.clone(), self.span.clone());
-        let finding = Finding {
+        let Document {
+            errors, findings, ..
+        } = self.document;
+        if self.document.is_full() {
+            return;
+        }
+        errors.set(errors.get() + usize::from(severity == Severity::Error));
+        let (key, span) = (self.key.to_string(), self.span.clone());
+        let mut finding = Finding {
             severity,
             key,
             span,
             invalid,
             for_want_of,
         };
-        self.document.findings.borrow_mut().push(finding);
+        if self.document.is_full() {
+            let cause = format!("there are more than {MOST_ERRORS} mistakes");
+            finding.invalid = Invalid::new(cause, "mend the others to see the rest");
+            (finding.key, finding.span) = (String::new(), 0..0);
+            finding.for_want_of.clear();
+        }
+        findings.borrow_mut().push(finding);
     }
 
     fn spoil(&self, key: String) {
@@ -298,12 +331,17 @@ impl<'d> Place<'d> {
     fn key_of(&self, name: &str) -> String {
         // No valid key is longer, and a huge one would be copied for everything below it.
         let name = &name[..name.floor_char_boundary(1024)];
-        let dot = if self.key.is_empty() { "" } else { "." };
+        let above = &self.key[..self.key.floor_char_boundary(300)];
+        let dot = match above {
+            "" => "",
+            _ if above.len() < self.key.len() => "….",
+            _ => ".",
+        };
         let is_bare = |c: char| c.is_ascii_alphanumeric() || c == '-' || c == '_';
         if !name.is_empty() && name.chars().all(is_bare) {
-            format!("{}{dot}{name}", self.key)
+            format!("{above}{dot}{name}")
         } else {
-            format!("{}{dot}{name:?}", self.key)
+            format!("{above}{dot}{name:?}")
         }
     }
 }

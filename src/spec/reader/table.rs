@@ -1,6 +1,7 @@
 //! A table, which remembers the keys that were asked of it so that it can report the others.
 
 use std::collections::BTreeMap;
+use std::rc::Rc;
 use std::str::FromStr;
 
 use toml::Spanned;
@@ -169,7 +170,7 @@ impl<'d> Table<'d> {
 
     fn place_of_absent(&self, key: &str) -> Place<'d> {
         Place {
-            key: self.place.key_of(key),
+            key: self.place.key_of(key).into(),
             is_default: true,
             ..self.place.clone()
         }
@@ -179,7 +180,8 @@ impl<'d> Table<'d> {
         &self,
         (name, value): (&'d Spanned<DeString<'d>>, &'d Spanned<DeValue<'d>>),
     ) -> Field<'d> {
-        let (document, key) = (self.place.document, self.place.key_of(name.get_ref()));
+        let document = self.place.document;
+        let key: Rc<str> = self.place.key_of(name.get_ref()).into();
         Field {
             name: name.get_ref(),
             name_place: Place {
@@ -199,6 +201,9 @@ impl<'d> Table<'d> {
     }
 
     fn refuse_unknown(&self, field: &Field) {
+        if self.place.document.is_full() {
+            return;
+        }
         let remedy = match nearest(field.name, &self.known) {
             Some(meant) => {
                 self.place.spoil(self.place.key_of(meant));

@@ -84,6 +84,8 @@ impl Text {
     /// Puts a complaint of the TOML parser in plain words.
     pub fn explain(&self, message: &str, span: Range<usize>) -> Invalid {
         let line = self.at(self.line_around(span.start));
+        // One long line may have thousands of mistakes.
+        let line = &line[..line.floor_char_boundary(4096)];
         let first_word = line.split_whitespace().next().unwrap_or_default();
         let remedy = if message == DUPLICATE_KEY {
             let cause = format!("`{}` is given twice", self.at(span));

@@ -48,8 +48,8 @@ pub fn parse(file: &str, bytes: &[u8]) -> Result<Vec<Manifest>> {
         legacy_octal_numbers: true,
         budget: serde_saphyr::budget! {
             max_documents: 10_000,
-            max_nodes: 4_000_000,
-            max_events: 8_000_000,
+            max_nodes: 1_500_000,
+            max_events: 4_000_000,
             max_depth: 100,
         },
     };

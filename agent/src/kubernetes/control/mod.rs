@@ -5,7 +5,7 @@ mod addons;
 mod admission;
 mod approver;
 mod discovery;
-mod manifests;
+pub mod manifests;
 mod pools;
 
 pub use pools::POOL_LABEL;
