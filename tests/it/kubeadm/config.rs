@@ -6,6 +6,7 @@ use serde_json::Value;
 
 use super::provider::{Objects, items};
 use super::{SPEC, with_root};
+use crate::cases::files::CONTENTS;
 use crate::images::EXAMPLE;
 use crate::support::Project;
 
@@ -39,6 +40,8 @@ files."/home/app/.profile" = { text = "mine\n", owner = "app:app" }
 files."/opt/set id" = { text = "x", mode = "4750", owner = "exporter:new" }
 files."/opt/a: #b {{c}} '$(d)' kubeadm join é" = { text = "odd\n" }
 files."/srv/data" = { directory = true, mode = "0710", owner = "app:adm" }
+files."/srv/team" = { directory = true, mode = "2775" }
+files."/srv/drop" = { directory = true, mode = "1777" }
 files."/srv/in/link" = { link = "-{% PROVIDER_ID" }
 units."apt-daily.timer".mask = true
 units."greet.service".text = """
@@ -55,11 +58,13 @@ WantedBy=multi-user.target
 /// Prints [`IS_SET_UP`] on a machine with [`SET_UP`].
 pub const INSPECT: &str = r#"
 stat -c '%a %U:%G' /home/app/.profile '/opt/set id' /srv/data; stat -c %U /home/app
+stat -c %a /srv/team /srv/drop
 cat /opt/a:*é; ls /opt | grep a:; readlink /srv/in/link
 id -u app; id -Gn app; getent passwd daemon exporter | cut -d: -f7
 systemctl is-enabled greet apt-daily.timer; ls /run | grep -c kbuild-files || true
 "#;
 pub const IS_SET_UP: &str = "644 app:app\n4750 exporter:new\n710 app:adm\napp
+2775\n1777
 odd\na: #b {{c}} '$(d)' kubeadm join é\n-{% PROVIDER_ID
 2345\napp adm new\n/bin/sh\n/usr/sbin/nologin
 enabled\nmasked\n0\n";
@@ -91,7 +96,7 @@ fn template_name(objects: &Objects) -> Value {
 #[ignore = "needs tests/run"]
 fn cloud_init_leaves_each_byte_as_the_spec_has_it() {
     let large = "a long file\n".repeat(9000).into_bytes();
-    let contents = [&AWKWARD[..], &[&large[..]]].concat();
+    let contents = [&AWKWARD[..], &CONTENTS[..], &[&large[..]]].concat();
     let files =
         (0..contents.len()).map(|n| format!("files.'/etc/found/{n}'.source = 'wanted/{n}'\n"));
     let secret = "files.'/etc/found/secret'.secret = 'token'\n";

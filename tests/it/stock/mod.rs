@@ -12,7 +12,7 @@ use serde_json::Value;
 use crate::support::{Project, run, test_dir};
 
 /// What cloud-init's own code makes of `user_data`: the merged `config`, and the `scripts` by name.
-fn as_cloud_init_reads(project: &Project, user_data: &[u8]) -> Value {
+pub fn as_cloud_init_reads(project: &Project, user_data: &[u8]) -> Value {
     const SCRIPT: &str = "
 import json, os, sys, yaml
 from cloudinit import handlers, helpers, user_data
