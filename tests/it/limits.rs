@@ -203,7 +203,7 @@ mod full {
     #[test]
     fn what_multiplies_with_hosts_or_takes_long_to_count_is_refused() {
         let own = "files.'/etc/own' = { text = '{{ host.name }}', template = true }\n";
-        let long = format!("sysctls.a = '{}'\n", "1".repeat(1 << 20));
+        let long = format!("sysctls.'vm.a' = '{}'\n", "1".repeat(1 << 20));
         let doubling = "{% set n = namespace(s = 'x') %}{% for a in range(60) %}{% set n.s = n.s ~ n.s %}{% endfor %}";
         let cluster = include_str!("kops/aws.yaml");
         #[rustfmt::skip]
