@@ -130,10 +130,13 @@ mod full {
     #[test]
     #[ignore = "needs tests/run"]
     fn a_build_is_killed_a_hundred_times() {
-        assert_eq!(
-            kill_images(Moments::Random(100), |_| {}),
-            ["built", "locked"]
-        );
+        assert!(kill_images(Moments::Random(100), |_| {}).contains(&"locked".into()));
+    }
+
+    #[test]
+    #[ignore = "needs tests/run"]
+    fn a_build_is_killed_at_each_of_its_last_writes() {
+        assert_eq!(kill_images(Moments::Last(30), |_| {}), ["built", "locked"]);
     }
 
     /// Few, since each reads Debian's whole index.

@@ -18,6 +18,8 @@ pub enum Moments {
     /// One at random from each of so many equal parts of the writes.
     Random(usize),
     EveryWrite,
+    /// Each of so many writes at the end.
+    Last(usize),
     /// Before and after the rename of each file that users keep.
     EverySync,
 }
@@ -47,14 +49,17 @@ pub fn at(moments: Moments, mut round: impl FnMut(&mut Killer) -> String) -> Vec
     };
     let mut calls = play(usize::MAX).unwrap_err();
     let parts = match moments {
-        Moments::Random(parts) => parts,
+        Moments::Random(parts) | Moments::Last(parts) => parts,
         Moments::EveryWrite | Moments::EverySync => calls,
     };
     let (mut rng, mut states) = (fastrand::Rng::with_seed(11), BTreeMap::new());
     for part in 0..parts {
         // Threads make the number vary a little, and a run that got away does not count.
         let state = loop {
-            let at = (part * calls + rng.usize(..calls)) / parts;
+            let at = match moments {
+                Moments::Last(_) => calls - 1 - part,
+                _ => (part * calls + rng.usize(..calls)) / parts,
+            };
             println!("killing at call {at} of {calls}");
             match play(at) {
                 Ok(state) => break state,

@@ -70,11 +70,15 @@ fn names(top: &Path) -> Vec<String> {
     found
 }
 
-#[track_caller]
-fn assert_no_litter(top: &Path) {
+fn litter(top: &Path) -> Vec<String> {
     let mut litter = names(top);
     litter.retain(|name| name.contains(atomic::UNFINISHED));
-    assert_eq!(litter, [""; 0]);
+    litter
+}
+
+#[track_caller]
+fn assert_no_litter(top: &Path) {
+    assert_eq!(litter(top), [""; 0]);
 }
 
 /// Every object and disk has its hash, and every record its objects.
