@@ -289,12 +289,15 @@ fn node_alone(set: &Set) {
         run(&mut agent(&project, "rollback")).ok();
         assert_eq!(motd(), text);
     }
-    project.write(
-        "empty.tar",
-        kbuild(&project, "show config/rack").ok().stdout,
-    );
-    run(&mut agent(&project, "apply empty.tar")).ok();
-    assert_eq!(motd(), "the node's own");
+    // The file that kbuild took over was root's, and only root can give it back.
+    if rustix::process::geteuid().is_root() {
+        project.write(
+            "empty.tar",
+            kbuild(&project, "show config/rack").ok().stdout,
+        );
+        run(&mut agent(&project, "apply empty.tar")).ok();
+        assert_eq!(motd(), "the node's own");
+    }
 }
 
 fn pool(set: &Set) {
