@@ -18,7 +18,6 @@ const SIZE_LIMIT: u64 = 256 << 20;
 const COMMIT_ALL: &str = "commit every file that the spec names";
 
 pub struct Snapshot {
-    pub commit: String,
     pub cluster: Cluster,
     pub lock: Option<Lock>,
     /// For versions and public halves.
@@ -74,7 +73,6 @@ pub fn project_at(spec: &Path, reference: &str) -> Result<Option<Snapshot>> {
         lock,
         secrets: Secrets::read(&copy.path().join(secrets::FOLDER), &cluster.name)
             .with_context(|| unreadable(secrets::FOLDER))?,
-        commit: tree.commit.clone(),
         cluster,
     }))
 }

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::fmt;
+use std::time::SystemTime;
 
 use kbuild_store::Digest;
 use serde::{Deserialize, Serialize};
@@ -220,4 +221,9 @@ pub struct Status {
     /// Those in use that come from a CA's predecessor. Absent from an agent that never replaces such.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub superseded_certificates: Option<Vec<String>>,
+}
+
+/// Seconds since 1970, as reports and records give a time.
+pub(crate) fn now() -> u64 {
+    (SystemTime::UNIX_EPOCH.elapsed()).map_or(0, |time| time.as_secs())
 }

@@ -161,8 +161,7 @@ pub fn build<'a>(
         packages.extend(programs?);
         let label = format!("Assembling image/{}", request.name);
         let _task = graph.progress().task(&label, 0, Unit::Items);
-        let mut installed =
-            install::install_from(graph, &packages, &downloads.debs, &request.setup)?;
+        let mut installed = install::install(graph, &packages, &downloads.debs, &request.setup)?;
         let (tree, files) = (&mut installed.tree, &downloads.files);
         containers::preload(graph, tree, request.arch, &request.containers, files)?;
         drop(packages);

@@ -17,7 +17,7 @@ pub use agent_source::AgentSource;
 pub use catalogue::{Artifact, Catalogue, NoMatch, Source};
 pub use documents::{Document, Subject};
 pub use hidden::in_base64;
-pub use pull_files::{Values, holds_secret, paths as pull_paths, stored_secret};
+pub use pull_files::{Values, paths as pull_paths, stored_secret};
 pub use render::{Kept, Rendered, keep};
 pub use size::{Oversize, foresee as foresee_size};
 pub use user_data::{IDENTITY_PATH, identity, launch_format, listed_cloud_init};

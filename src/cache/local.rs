@@ -6,7 +6,7 @@ use std::os::unix::fs::FileExt;
 use anyhow::Result;
 use kbuild_cache::shared::Verified;
 use kbuild_images::image::{IMAGE, Image, file_name};
-use kbuild_store::{Digest, Error, Graph, Keep, Record, Store, Unit};
+use kbuild_store::{Error, Graph, Keep, Store, Unit};
 use rayon::prelude::*;
 
 use crate::export::Exported;
@@ -21,7 +21,7 @@ pub fn kept_for(store: &Store, pinned: &BTreeSet<String>) -> Result<Keep> {
             Input::Agent(blob) => keep.objects.insert(blob.digest),
         };
     }
-    for (key, image) in images(store)? {
+    for (key, image) in store.outputs::<Image>(IMAGE)? {
         if pinned.contains(&key.to_string()) || pinned.contains(&image.root_hash) {
             keep.steps.insert(key);
             keep.files.extend(store.file_names(&image.id.to_string())?);
@@ -51,7 +51,7 @@ pub fn verify(graph: &Graph) -> Result<Verified> {
         }
     });
     verified.damaged = damaged.collect::<Result<_, _>>()?;
-    for (_, image) in images(store)? {
+    for (_, image) in store.outputs::<Image>(IMAGE)? {
         let name = file_name(image.id);
         let Some(path) = store.find_file(&name, image.disk.size()) else {
             continue;
@@ -94,13 +94,4 @@ fn holds_disk(store: &Store, file: &std::fs::File, image: &Image) -> Result<bool
         }
     }
     Ok(true)
-}
-
-/// Every image that the store has a record of, by its step's key.
-fn images(store: &Store) -> Result<impl Iterator<Item = (Digest, Image)>> {
-    let read = |(key, record): (Digest, Record)| {
-        let json = (record.kind == IMAGE.kind).then(|| store.read(record.value))?;
-        Some((key, serde_json::from_slice(&json.ok()?).ok()?))
-    };
-    Ok(store.records()?.into_iter().filter_map(read))
 }

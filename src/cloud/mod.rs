@@ -254,10 +254,6 @@ impl<'a> Part<'a> {
     pub fn subnets(self) -> &'a [String] {
         (self.seat).map_or(&self.group.subnets, |it| std::slice::from_ref(&it.subnet))
     }
-
-    pub fn zones(self) -> &'a [String] {
-        (self.seat).map_or(&self.group.zones, |it| std::slice::from_ref(&it.zone))
-    }
 }
 
 /// The place of one etcd member. Its machines come and go, and its address and volumes stay.

@@ -18,7 +18,7 @@ use kbuild_formats::{About, Disk, Format};
 use kbuild_images::Arch;
 use kbuild_images::image::Image;
 use kbuild_store::{
-    Blob, Built, Digest, Error, Graph, Output, Pieces, PiecesReader, Record, Step, Store, Unit,
+    Blob, Built, Digest, Error, Graph, Output, Pieces, PiecesReader, Step, Store, Unit,
 };
 use rustix::fs::SeekFrom;
 use rustix::io::Errno;
@@ -85,11 +85,7 @@ impl Output for Exported {
 impl Exported {
     /// Every export that the store has a record of, by its step's key.
     pub fn all(store: &Store) -> Result<impl Iterator<Item = (Digest, Self)>> {
-        let read = |(key, record): (Digest, Record)| {
-            let json = (record.kind == EXPORT.kind).then(|| store.read(record.value))?;
-            Some((key, serde_json::from_slice(&json.ok()?).ok()?))
-        };
-        Ok(store.records()?.into_iter().filter_map(read))
+        Ok(store.outputs(EXPORT)?)
     }
 
     /// The file, if it is there and nobody has written to it.

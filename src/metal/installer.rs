@@ -139,11 +139,7 @@ pub fn machine(host: &Host, order: Option<Order>, seed: Option<Seed>) -> Machine
         host: host.name.to_string(),
         macs: host.metal.macs.iter().map(ToString::to_string).collect(),
         disk: host.metal.disk.as_deref().map(String::from),
-        order: order.map(|order| match order {
-            Order::Install => install::Order::Install,
-            Order::Overwrite => install::Order::Overwrite,
-            Order::Wipe => install::Order::Wipe,
-        }),
+        order,
         order_id: None,
         seed,
     }

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::path::Path;
 
 use anyhow::Result;
+pub use kbuild_agent::install::Order;
 use kbuild_store::Digest;
 use serde::{Deserialize, Serialize};
 
@@ -78,27 +79,6 @@ pub enum Duty {
     Deleted,
     /// Deleted for as long as it has an order, and then serving.
     Returning,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "kebab-case")]
-pub enum Order {
-    /// On a disk that is empty, or holds this host's own earlier system.
-    Install,
-    /// Whatever the disk holds.
-    Overwrite,
-    /// Erase this host's own system.
-    Wipe,
-}
-
-impl Order {
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Install => "install",
-            Self::Overwrite => "overwrite",
-            Self::Wipe => "wipe",
-        }
-    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -6,7 +6,6 @@ use kbuild_agent::config::UnitState;
 use serde::{Deserialize, Serialize};
 
 use crate::cluster::{Body, Check, Content, Mode, Owner, User};
-use crate::secrets;
 
 /// Its paths and names are checked when it is packed.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -68,11 +67,6 @@ impl Bundle {
         self.add(path, Content::File(Body::new(bytes.as_ref())))
     }
 
-    /// A file of mode 0600 that holds a secret's value.
-    pub fn secret(&mut self, path: impl Into<String>, name: secrets::Name) -> &mut Entry {
-        self.add(path, Content::File(Body::secret(name)))
-    }
-
     /// An enabled unit, which restarts when `text` changes.
     pub fn unit(&mut self, name: &str, text: impl AsRef<[u8]>) -> &mut Entry {
         self.units.insert(name.to_owned(), UnitState::Enabled);
@@ -101,11 +95,6 @@ impl Entry {
 
     pub fn drain(&mut self) -> &mut Self {
         self.drain = true;
-        self
-    }
-
-    pub fn one_way(&mut self) -> &mut Self {
-        self.one_way = true;
         self
     }
 

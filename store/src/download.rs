@@ -20,6 +20,7 @@ use sha2::Digest as _;
 
 use crate::{Blob, Digest, Error, Graph, Silent, Step, Task, Unit};
 pub use address::Address;
+pub use transport::root_cause;
 use transport::{Failure, Transport};
 
 const DOWNLOAD: Step = Step {

@@ -9,7 +9,7 @@ use std::time::{Duration, SystemTime};
 
 use serde::Serialize;
 
-use crate::{Blob, Digest, Error, Record, Store};
+use crate::{Blob, Digest, Error, Output, Record, Step, Store};
 
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Limits {
@@ -68,6 +68,18 @@ pub struct Swept {
 }
 
 impl Store {
+    /// Every output of `step` that can be read, with its key.
+    pub fn outputs<T: Output>(
+        &self,
+        step: Step,
+    ) -> Result<impl Iterator<Item = (Digest, T)>, Error> {
+        let read = move |(key, record): (Digest, Record)| {
+            let json = (record.kind == step.kind).then(|| self.read(record.value))?;
+            Some((key, serde_json::from_slice(&json.ok()?).ok()?))
+        };
+        Ok(self.records()?.into_iter().filter_map(read))
+    }
+
     /// Every record that can be read, with its step's key.
     pub fn records(&self) -> Result<Vec<(Digest, Record)>, Error> {
         let keys = self.names_in("steps", "")?.into_iter();

@@ -13,6 +13,12 @@ pub struct Layers {
     pub host: Option<Config>,
 }
 
+impl Layers {
+    pub(crate) fn ids(&self) -> (Digest, Option<Digest>) {
+        (self.pool.id(), self.host.as_ref().map(Config::id))
+    }
+}
+
 pub struct Goal {
     pub layers: Layers,
     /// The one-way changes of later generations, which going back to this one left in place.
@@ -66,8 +72,7 @@ impl Goal {
     }
 
     pub fn ids(&self) -> (Digest, Option<Digest>) {
-        let Layers { pool, host } = &self.layers;
-        (pool.id(), host.as_ref().map(Config::id))
+        self.layers.ids()
     }
 
     pub fn is(&self, record: &Record) -> bool {

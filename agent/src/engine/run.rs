@@ -5,7 +5,6 @@
 //! watchdog, a boot, or the next run. Going back is a commit like any other.
 
 use std::collections::BTreeSet;
-use std::time::SystemTime;
 
 use anyhow::{Context, Result, ensure};
 use kbuild_store::Digest;
@@ -19,6 +18,7 @@ use super::state::{Deadline, Pending, Record, State, StateDirectory};
 use super::system::{Activity, Patience, System};
 use super::{ApplyOptions, Generation, Node, Origin};
 use crate::config::{Config, UnitState};
+use crate::report::now;
 use crate::{Failure, Health, Outcome, Report};
 
 /// The node, locked, with its state.
@@ -380,8 +380,4 @@ fn require(goal: &Goal, secrets: &Secrets) -> Result<()> {
         .collect();
     ensure!(lacking.is_empty(), SecretsNeeded(lacking));
     Ok(())
-}
-
-fn now() -> u64 {
-    (SystemTime::UNIX_EPOCH.elapsed()).map_or(0, |time| time.as_secs())
 }

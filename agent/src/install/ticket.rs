@@ -66,12 +66,26 @@ pub struct Machine {
     pub seed: Option<Seed>,
 }
 
+/// `kbuild.machines` stores these too.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Order {
+    /// On a disk that is empty, or holds this host's own earlier system.
     Install,
+    /// Whatever the disk holds.
     Overwrite,
+    /// Erase this host's own system.
     Wipe,
+}
+
+impl Order {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Install => "install",
+            Self::Overwrite => "overwrite",
+            Self::Wipe => "wipe",
+        }
+    }
 }
 
 #[derive(Clone, Serialize, Deserialize)]

@@ -1,6 +1,6 @@
 //! One poll after another: read the pointer, take what it gives this node, and report.
 
-use std::time::{Duration, Instant, SystemTime};
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use kbuild_store::Digest;
@@ -11,6 +11,7 @@ use super::switch::{self, Switch};
 use super::take::{NotTaken, failed, fetch, take};
 use super::{FailedRelease, HEARTBEAT, Image, NodeStatus, Pointer};
 use crate::kubernetes::{self, EtcdView, Log};
+use crate::report::now;
 use crate::slots::Slots;
 use crate::{Node, Status, machine};
 
@@ -355,8 +356,4 @@ pub(super) fn pause(interval: Duration, troubles: u32, is_new: bool, chance: f64
 fn has_left_its_unit() -> bool {
     let scope = format!("/kbuild-agent-{}.scope", std::process::id());
     std::fs::read_to_string("/proc/self/cgroup").is_ok_and(|groups| groups.contains(&scope))
-}
-
-fn now() -> u64 {
-    (SystemTime::UNIX_EPOCH.elapsed()).map_or(0, |time| time.as_secs())
 }

@@ -41,8 +41,7 @@ pub struct Goods {
 
 impl Goods {
     pub fn layer_ids(&self) -> (Digest, Option<Digest>) {
-        let Layers { pool, host } = &self.layers;
-        (pool.id(), host.as_ref().map(Config::id))
+        self.layers.ids()
     }
 
     /// Whether they are for a control plane or etcd.

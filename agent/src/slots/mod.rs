@@ -19,7 +19,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::Origin;
 
-pub use disk::{Area, STAND_IN, root_of};
+pub use disk::{Area, root_of};
 pub use updater::{answer, settle_at_boot};
 
 /// Tells one image from another, whether or not it is signed.

@@ -7,6 +7,7 @@ use std::process::Command;
 use std::time::{Duration, Instant, SystemTime};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
+use kbuild_store::download::root_cause;
 use reqwest::blocking::{Client, ClientBuilder, RequestBuilder, Response};
 use reqwest::header::{CONTENT_TYPE, RETRY_AFTER};
 use serde_json::Value;
@@ -14,7 +15,7 @@ use time::OffsetDateTime;
 use time::format_description::well_known::Rfc3339;
 
 use super::Options;
-use super::patience::{Download, Failure, excerpt, persist, root_cause};
+use super::patience::{Download, Failure, excerpt, persist};
 
 pub const LIMIT: u64 = 1 << 20;
 pub const USER_AGENT: &str = concat!("kbuild/", env!("CARGO_PKG_VERSION"));

@@ -143,12 +143,6 @@ pub fn for_all<T: Send + Sync>(
         .collect()
 }
 
-/// The innermost error says what happened; the outer ones may hold a URL with a secret in it.
-pub fn root_cause(error: &(dyn std::error::Error + 'static)) -> String {
-    let chain = std::iter::successors(Some(error), |error| (*error).source());
-    chain.last().unwrap_or(error).to_string()
-}
-
 /// A server's own words, fit for one line of a terminal.
 pub fn excerpt(text: &str) -> String {
     let line = text.trim().lines().next().unwrap_or("");

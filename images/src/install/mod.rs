@@ -87,12 +87,8 @@ pub fn pin_accounts(
     Ok(Accounts::gather(&tree, &reader, declared, &setup.account_ids)?.into_ids())
 }
 
-pub fn install(graph: &Graph, packages: &[Package], setup: &Setup) -> Result<Installed> {
-    install_from(graph, packages, &[], setup)
-}
-
 /// The sandbox needs the `debs` that `packages` came from, by name.
-pub fn install_from(
+pub fn install(
     graph: &Graph,
     packages: &[Package],
     debs: &[(&str, Blob)],

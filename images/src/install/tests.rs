@@ -67,7 +67,7 @@ impl Bench {
     }
 
     fn install(&self, debs: &[Vec<u8>], setup: &Setup) -> Result<Installed> {
-        install(&self.graph, &self.unpack(debs, &setup.drop)?, setup)
+        install(&self.graph, &self.unpack(debs, &setup.drop)?, &[], setup)
     }
 
     fn tree(&self, debs: &[Vec<u8>]) -> Tree {

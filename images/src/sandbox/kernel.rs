@@ -7,6 +7,8 @@ use std::os::unix::process::CommandExt;
 use std::process::Command;
 
 use libc::{c_long, sock_filter};
+use rustix::io::Errno;
+use rustix::process::{self, WaitOptions};
 use rustix::thread::{CapabilitySet, UnshareFlags};
 
 /// Where a call's result is among the registers, and seccomp's name for the architecture.
@@ -85,12 +87,9 @@ pub fn trace_from_start(command: &mut Command, mut filter: Vec<sock_filter>) {
 
 /// The next traced thread or child that stops or ends, with its status. `None` once all are gone.
 pub fn wait() -> io::Result<Option<(Tracee, i32)>> {
-    let mut status = 0;
-    // SAFETY: `status` outlives the call.
-    let id = unsafe { libc::waitpid(-1, &raw mut status, libc::__WALL) };
-    match checked(id.into()) {
-        Err(error) if error.raw_os_error() == Some(libc::ECHILD) => Ok(None),
-        waited => waited.map(|()| Some((Tracee(id), status))),
+    match process::wait(WaitOptions::from_bits_retain(libc::__WALL as u32)) {
+        Err(Errno::CHILD) => Ok(None),
+        waited => Ok(waited?.map(|(id, status)| (Tracee(id.as_raw_pid()), status.as_raw()))),
     }
 }
 

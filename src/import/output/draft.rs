@@ -181,10 +181,6 @@ impl Draft {
         self.set(key, node.text(), node);
     }
 
-    pub fn number(&self, key: &str, node: &Node) {
-        self.set(key, node.number(), node);
-    }
-
     pub fn flag(&self, key: &str, node: &Node) {
         self.set(key, node.flag(), node);
     }

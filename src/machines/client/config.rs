@@ -21,7 +21,6 @@ pub const TEXT_FOR_NAME: &str =
 pub struct Chosen {
     pub name: String,
     pub file: PathBuf,
-    pub namespace: Option<String>,
     pub cluster: Found<Cluster>,
     pub user: Found<User>,
 }
@@ -70,7 +69,6 @@ pub struct User {
 struct Context {
     cluster: Option<String>,
     user: Option<String>,
-    namespace: Option<String>,
 }
 
 #[derive(Deserialize)]
@@ -102,7 +100,6 @@ pub fn only(document: &Value) -> Result<Chosen> {
             .as_str()
             .unwrap_or_default()
             .into(),
-        namespace: None,
         cluster: Found {
             file: file.clone(),
             value: Cluster::deserialize(&document["clusters"][0]["cluster"])?,
@@ -154,7 +151,6 @@ pub fn choose(files: &[PathBuf], context: Option<&str>) -> Result<Chosen> {
     Ok(Chosen {
         name,
         file,
-        namespace: given(&value.namespace).map(str::to_owned),
         cluster,
         user,
     })

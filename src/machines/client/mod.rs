@@ -124,11 +124,6 @@ impl Client {
         format!("{} (context {name} in {})", self.address(), file.display())
     }
 
-    /// The context's own.
-    pub fn namespace(&self) -> Option<&str> {
-        self.chosen.namespace.as_deref()
-    }
-
     /// kubectl, too, sends credentials over TLS alone.
     fn is_secure(&self) -> bool {
         self.url.scheme() == "https"

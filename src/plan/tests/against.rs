@@ -1,3 +1,5 @@
+//! Plans that compare two versions of a project.
+
 use super::*;
 
 #[test]

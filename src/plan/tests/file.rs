@@ -1,3 +1,5 @@
+//! What keeps a saved plan good, and what spoils it.
+
 use super::*;
 
 fn saved(world: &World, survey: &Survey) -> PlanFile {

@@ -1,3 +1,5 @@
+//! What a plan says of listed hosts.
+
 use kbuild_agent::Failure;
 
 use super::*;

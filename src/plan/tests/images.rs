@@ -1,3 +1,5 @@
+//! Plans that move hosts to other images, within the rules on skew.
+
 use kbuild_agent::slots::{ImageId, Slots};
 
 use super::*;

@@ -1,3 +1,5 @@
+//! What a change to a component or a certificate restarts.
+
 use super::*;
 
 #[test]

@@ -1,3 +1,5 @@
+//! Labels and taints, which are patched through the API.
+
 use serde_json::json;
 
 use super::*;

@@ -1,3 +1,5 @@
+//! Plans for pools that pull.
+
 use std::collections::BTreeMap;
 
 use kbuild_agent::kubernetes::POOL_LABEL;

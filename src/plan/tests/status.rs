@@ -1,3 +1,5 @@
+//! When a host counts as converged.
+
 use kbuild_agent::Health;
 use time::Duration;
 

@@ -83,16 +83,7 @@ const PCI_DEVICE: &[Key] = &[
     key("label", "customLabel", Text),
 ];
 
-/// The keys that `[providers.vsphere]` has too, and so stands in for.
-pub const INHERITED: [&str; 5] = [
-    "server",
-    "datacenter",
-    "datastore",
-    "resource_pool",
-    "network",
-];
-
-/// One of [`INHERITED`].
+/// One of the keys that `[providers.vsphere]` has too, and so stands in for.
 pub fn setting<'a>(cluster: &'a Cluster, settings: &'a Settings, name: &str) -> Option<&'a str> {
     settings.text(name).or_else(|| {
         let Api::Vsphere(site) = published_to(cluster, Platform::Vsphere)? else {

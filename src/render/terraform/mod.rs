@@ -15,7 +15,7 @@ use std::collections::BTreeMap;
 
 use anyhow::{Context, Result};
 
-pub use stack::{Address, Stack, data, label, never_destroyed, postcondition, resource};
+pub use stack::{Address, Stack, data, never_destroyed, postcondition, resource};
 
 use super::hcl::{Block, Expr};
 use crate::cloud::{Cloud, Group};

@@ -1,3 +1,5 @@
+//! Valid specs, and what they mean.
+
 use super::*;
 use crate::cluster::{Arch, Label};
 use crate::spec::Severity;

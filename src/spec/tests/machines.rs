@@ -1,3 +1,5 @@
+//! Pools whose machines a controller runs.
+
 use serde_json::json;
 
 use super::{check, only_error, valid};

@@ -1,3 +1,5 @@
+//! `[providers]`, and where each image goes.
+
 use kbuild_publish::Api;
 
 use super::*;

@@ -1,3 +1,5 @@
+//! `[pull]`, and pools with a `count`.
+
 use super::*;
 use crate::cluster::{Count, Span};
 

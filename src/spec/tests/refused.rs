@@ -1,3 +1,5 @@
+//! Mistakes, and where each is reported.
+
 use super::*;
 use crate::spec::SIZE_LIMIT;
 

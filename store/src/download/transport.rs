@@ -146,8 +146,8 @@ impl Transport {
     }
 }
 
-/// The innermost error says what happened; the outer ones may hold the whole URL.
-fn root_cause(error: &(dyn std::error::Error + 'static)) -> String {
+/// The innermost error says what happened; the outer ones may hold a URL with a secret in it.
+pub fn root_cause(error: &(dyn std::error::Error + 'static)) -> String {
     let chain = std::iter::successors(Some(error), |error| (*error).source());
     chain.last().unwrap_or(error).to_string()
 }

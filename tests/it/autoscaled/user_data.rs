@@ -1,3 +1,5 @@
+//! The user data of pools that pull, and the secrets in it.
+
 use std::fs;
 
 use base64::prelude::{BASE64_STANDARD, Engine};

@@ -1,3 +1,5 @@
+//! The Terraform for a cluster on GCE.
+
 use super::{AWS, block, check, rendered};
 use crate::support::{Project, assert_holds, edited};
 use crate::tofu::Tofu;

@@ -1,3 +1,5 @@
+//! The subnets, seats and tags that follow from a `[cloud]`.
+
 use std::collections::BTreeSet;
 
 use kbuild::cloud::{Cloud, GroupKind, Ipv6Range, node_ports, tags};

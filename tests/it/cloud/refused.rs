@@ -1,3 +1,5 @@
+//! Mistakes in a `[cloud]`.
+
 use super::{AWS, check};
 use crate::support::{Project, edited};
 

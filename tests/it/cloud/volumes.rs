@@ -1,3 +1,5 @@
+//! etcd's volumes on each cloud.
+
 use super::{AWS, block, check, rendered};
 use crate::support::{Project, assert_holds, edited};
 use crate::tofu::Tofu;

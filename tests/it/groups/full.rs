@@ -1,3 +1,5 @@
+//! Replacing instances, from the command line.
+
 use std::collections::BTreeSet;
 use std::fs;
 

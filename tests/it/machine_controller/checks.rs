@@ -1,3 +1,5 @@
+//! What a spec for machine-controller may say.
+
 use kbuild::provider::machine_controller::{ROUTE, is_credential};
 use kbuild::spec::Severity::{self, Error, Warning};
 

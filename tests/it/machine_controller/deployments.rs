@@ -1,3 +1,5 @@
+//! Importing MachineDeployments.
+
 use kbuild::provider::machine_controller::{ROUTE, is_credential};
 use serde_json::{Value, json};
 

@@ -1,3 +1,5 @@
+//! Importing KubeOne's manifests.
+
 use serde_json::{Value, json};
 
 use super::{cluster, config, differences, imported, refusal};

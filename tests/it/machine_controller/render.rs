@@ -1,3 +1,5 @@
+//! The MachineDeployments that a spec gives.
+
 use base64::prelude::{BASE64_STANDARD, Engine};
 use kbuild::provider::machine_controller::ROUTE;
 use kbuild::provider::{Key, Kind};

@@ -1,3 +1,5 @@
+//! Rendering, importing and rendering again.
+
 use kbuild::import::Severity;
 use kbuild::provider::machine_controller::{ROUTE, image_field};
 use kbuild::provider::{Kind, Provider};

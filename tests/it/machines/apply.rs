@@ -1,3 +1,5 @@
+//! `kbuild machines apply`
+
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use kbuild::converge::api::Transport;

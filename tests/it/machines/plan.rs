@@ -1,3 +1,5 @@
+//! What plans say of a controller's machines.
+
 use serde_json::Value;
 
 use super::site::{CAPI_SPEC, MC_SPEC, Site};

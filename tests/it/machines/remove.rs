@@ -1,3 +1,5 @@
+//! Taking machines and their objects away.
+
 use serde_json::{Value, json};
 
 use super::site::{CAPI_SPEC, MC_SPEC, Site};

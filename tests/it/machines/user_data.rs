@@ -1,3 +1,5 @@
+//! The user data that kbuild gives a controller's machines.
+
 use serde_json::json;
 
 use super::site::Site;

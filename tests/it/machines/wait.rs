@@ -1,3 +1,5 @@
+//! Waiting for a controller's machines.
+
 use std::process::Command;
 
 use serde_json::json;

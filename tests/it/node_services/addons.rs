@@ -1,3 +1,5 @@
+//! Add-ons, against a real API server.
+
 use std::fs;
 
 use kbuild_agent::kubernetes::CONTROL_HEALTH;

@@ -1,3 +1,5 @@
+//! Nodes' requests for certificates, against a real API server.
+
 use std::fs;
 
 use base64::prelude::{BASE64_STANDARD, Engine};

@@ -1,9 +1,10 @@
+//! How a stock image fetches its agent.
+
 use std::fs;
-use std::io::{BufRead, BufReader, Write};
-use std::net::TcpListener;
 use std::sync::mpsc::{Receiver, channel};
 
 use super::{as_cloud_init_reads, assert_ignition_accepts};
+use crate::servers::http::{Listener, reply};
 use crate::support::{Project, Ran, run};
 
 /// Its agent stands in for the real one, and takes any arguments.
@@ -24,32 +25,18 @@ fn an_image_that_is_not_locked_yet_does_not_keep_the_agent_from_being_pinned() {
 }
 
 /// Answers with the agent below `/good`, and with a script below `/bad`. Gives what it was asked for.
-fn mirror() -> (String, Receiver<String>) {
-    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
-    let url = format!("http://{}", listener.local_addr().unwrap());
+fn mirror() -> (Listener, Receiver<String>) {
     let (sender, asked) = channel();
-    std::thread::spawn(move || {
-        for mut stream in listener.incoming().flatten() {
-            let lines = BufReader::new(&stream).lines().map(Result::unwrap);
-            let head = Vec::from_iter(lines.take_while(|line| !line.is_empty()));
-            let target = head[0].split(' ').nth(1).unwrap();
-            let folder = target.rsplit_once('/').unwrap().0;
-            let (status, body) = match folder.rsplit('/').next().unwrap() {
-                "good" => (200, fs::read("/usr/bin/true").unwrap()),
-                "bad" => (200, b"#!/bin/sh\n: >ran\n".to_vec()),
-                _ => (404, Vec::new()),
-            };
-            sender.send(folder.to_owned()).unwrap();
-            let head = format!(
-                "HTTP/1.0 {status} X\r\nContent-Length: {}\r\n\r\n",
-                body.len()
-            );
-            stream
-                .write_all(&[head.as_bytes(), &body].concat())
-                .unwrap();
+    let listener = Listener::answering(move |request| {
+        let folder = request.target.rsplit_once('/').unwrap().0;
+        sender.send(folder.to_owned()).unwrap();
+        match folder.rsplit('/').next().unwrap() {
+            "good" => reply(200, &[], fs::read("/usr/bin/true").unwrap()),
+            "bad" => reply(200, &[], "#!/bin/sh\n: >ran\n"),
+            _ => reply(404, &[], ""),
         }
     });
-    (url, asked)
+    (listener, asked)
 }
 
 /// Writes the files of the pool's cloud-init below `root/`.
@@ -71,7 +58,8 @@ fn boot(project: &Project) -> Ran {
 #[test]
 #[ignore = "needs tests/run"]
 fn mirrors_are_tried_in_order_and_only_the_pinned_agent_is_kept() {
-    let (url, asked) = mirror();
+    let (mirror, asked) = mirror();
+    let url = mirror.url();
     let mirrors = ["none", "bad", "good", "spare"].map(|name| format!("{url}/{name}"));
     let project = project(&format!("bootstrap.mirrors = {mirrors:?}"));
     unpack(&project);
@@ -92,7 +80,8 @@ fn mirrors_are_tried_in_order_and_only_the_pinned_agent_is_kept() {
 #[test]
 #[ignore = "needs tests/run"]
 fn it_asks_through_the_proxy_and_gives_up_having_run_nothing() {
-    let (proxy, asked) = mirror();
+    let (mirror, asked) = mirror();
+    let proxy = mirror.url();
     let project = project(&format!(
         "bootstrap = {{ mirrors = ['http://files.test/bad'], proxy = '{proxy}', attempts = 2 }}"
     ));

@@ -1,3 +1,5 @@
+//! Parts of user data that are the user's own.
+
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::{Value, json};
 

@@ -1,3 +1,5 @@
+//! The config of a worker on a stock image.
+
 use std::fs;
 
 use kbuild_store::download::Sha256;

@@ -1,3 +1,5 @@
+//! Mistakes in the keys for AWS.
+
 use super::{PUBLIC, SHARED};
 use crate::cloud::refused::assert_refused;
 use crate::cloud::{AWS, check};

@@ -1,3 +1,5 @@
+//! The Terraform for a cluster on AWS.
+
 use std::collections::BTreeSet;
 
 use super::{PUBLIC, SHARED};

@@ -1,3 +1,5 @@
+//! Applying generations to a folder that stands in for a node.
+
 mod entries;
 pub mod faults;
 mod machine;

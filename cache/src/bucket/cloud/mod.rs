@@ -8,6 +8,7 @@ use std::time::{Duration, Instant, SystemTime};
 
 use anyhow::{Context, Result, anyhow};
 use futures_util::StreamExt;
+use kbuild_store::download::root_cause;
 use object_store::client::{HttpError, HttpErrorKind};
 use object_store::multipart::MultipartStore;
 use object_store::path::Path;
@@ -19,9 +20,7 @@ use tokio::runtime::Runtime;
 
 use super::azure::Deleter;
 use super::credentials::{USER_AGENT, element, reason};
-use super::patience::{
-    Download, Failure, Unavailable, excerpt, for_all, persist, root_cause, upload_time,
-};
+use super::patience::{Download, Failure, Unavailable, excerpt, for_all, persist, upload_time};
 use super::{Bucket, Listed, Object, Options, Polled, Remote, Version, check_key};
 
 /// Credentials are renewed this long before they end.

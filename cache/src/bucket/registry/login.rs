@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Mutex, OnceLock};
 
 use anyhow::{Context, Result, anyhow};
+use kbuild_store::download::root_cause;
 use reqwest::blocking::{Client, RequestBuilder, Response};
 use reqwest::header::WWW_AUTHENTICATE;
 use reqwest::{Method, StatusCode};
@@ -12,7 +13,7 @@ use url::Url;
 use super::docker::{self, Account};
 use super::{header, lock};
 use crate::bucket::credentials::{client_builder, field, form, json, send, text};
-use crate::bucket::patience::{Failure, Unavailable, root_cause};
+use crate::bucket::patience::{Failure, Unavailable};
 use crate::bucket::{Options, Remote};
 
 pub struct Login {

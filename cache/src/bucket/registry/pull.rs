@@ -4,6 +4,7 @@ use std::io::Read;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
+use kbuild_store::download::root_cause;
 use kbuild_store::{Blob, Store};
 use reqwest::Method;
 use reqwest::blocking::Response;
@@ -11,7 +12,7 @@ use reqwest::header::ACCEPT;
 
 use super::Registry;
 use crate::bucket::credentials::body;
-use crate::bucket::patience::{Failure, persist, root_cause};
+use crate::bucket::patience::{Failure, persist};
 use crate::bucket::{Options, Remote};
 
 pub struct Puller {

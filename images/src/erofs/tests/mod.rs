@@ -1,3 +1,5 @@
+//! Trees written as EROFS, and read back.
+
 mod oracles;
 
 use std::collections::BTreeSet;

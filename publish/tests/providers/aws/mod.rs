@@ -1,3 +1,5 @@
+//! Publishing to AWS, against a mock.
+
 mod mock;
 mod moto;
 

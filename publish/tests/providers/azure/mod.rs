@@ -1,3 +1,5 @@
+//! Publishing to Azure, against a mock.
+
 mod identity;
 mod mock;
 

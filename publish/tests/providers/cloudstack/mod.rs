@@ -1,3 +1,5 @@
+//! Publishing to CloudStack, against a mock.
+
 mod mock;
 
 use anyhow::Result;

@@ -1,3 +1,5 @@
+//! Publishing to GCE, against a mock.
+
 mod mock;
 
 use std::cell::RefCell;

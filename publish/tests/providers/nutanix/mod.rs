@@ -1,3 +1,5 @@
+//! Publishing to Nutanix, against a mock.
+
 mod mock;
 
 use anyhow::Result;

@@ -1,3 +1,5 @@
+//! Publishing to OpenStack, against a mock.
+
 mod mock;
 
 use anyhow::Result;

@@ -1,3 +1,5 @@
+//! Publishing to vSphere, against a mock.
+
 mod mock;
 
 use std::io::Read;
