@@ -17,6 +17,7 @@ use crate::metal::installer::{Installer, SharedSigner, machine};
 use crate::metal::record::Order;
 use crate::metal::seed;
 use crate::secrets;
+use crate::words::count;
 
 /// Write an ISO file that installs listed machines
 ///
@@ -79,7 +80,7 @@ pub fn run(context: &Context, args: &Args) -> Result<()> {
         args.out.display(),
         medium.size() >> 20,
         installer.id().short(),
-        super::project::count(names.len(), "machine"),
+        count(names.len(), "machine"),
     ))
 }
 

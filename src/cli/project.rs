@@ -12,7 +12,7 @@ use crate::cluster::Cluster;
 use crate::remote::Places;
 use crate::secrets::Access;
 use crate::spec::{self, Diagnostic, FILE_NAME, Folder, Severity};
-pub use crate::words::count;
+use crate::words::count;
 
 pub struct Project {
     /// The spec's folder, as an absolute path. The lock is kept there.

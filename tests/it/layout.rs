@@ -198,3 +198,24 @@ fn every_module_opens_with_what_it_is_for() {
     let bare = all.filter(|(_, text)| !text.starts_with("//!"));
     assert_eq!(Vec::from_iter(bare.map(|(name, _)| name)), [""; 0]);
 }
+
+#[test]
+fn every_dependency_is_used() {
+    let mut unused = Vec::new();
+    for dir in crates() {
+        let manifest = manifest(&dir);
+        for (table, folders) in [("dependencies", "src"), ("dev-dependencies", "src tests")] {
+            let files = folders.split(' ').flat_map(|it| sources(&dir.join(it)));
+            let text = String::from_iter(files.map(|it| fs::read_to_string(it).unwrap()));
+            let listed = manifest.get(table).and_then(toml::Value::as_table);
+            for name in listed.into_iter().flat_map(|it| it.keys()) {
+                // md-5's library is md5.
+                let is_used = |joint| text.contains(&format!("{}::", name.replace('-', joint)));
+                if !is_used("_") && !is_used("") {
+                    unused.push(format!("{}: {name}", dir.display()));
+                }
+            }
+        }
+    }
+    assert_eq!(unused, [""; 0]);
+}

@@ -5,8 +5,7 @@ use std::os::unix::fs::symlink;
 use serde_json::json;
 
 use crate::reapply::sshd::{self, PORT, Sshd};
-use crate::support::{Project, run};
-pub use crate::support::{assert_holds, commit};
+use crate::support::{Project, assert_holds, commit, run};
 
 const SPEC: &str = r#"[cluster]
 name = "demo"

@@ -21,8 +21,7 @@ use std::sync::LazyLock;
 
 use serde_json::Value;
 
-pub use crate::support::shell;
-use crate::support::{Project, Ran, run};
+use crate::support::{Project, Ran, run, shell};
 
 const SPEC: &str = include_str!("../../../examples/demo/kbuild.toml");
 

@@ -12,8 +12,7 @@ use kbuild_agent::kubernetes::{
 use rustix::thread::move_into_link_name_space;
 use serde_json::Value;
 
-pub use crate::support::eventually;
-use crate::support::{AGENT, Ran, run};
+use crate::support::{AGENT, Ran, eventually, run};
 
 const API: &str = "https://127.0.0.1:6443";
 /// On loopback too; other namespaces can be routed to it.

@@ -44,7 +44,7 @@ fn packages_past_a_limit_are_refused() {
     for bomb in bombs::quick() {
         let (graph, _dir) = scratch();
         let installed = install::unpack(graph.store(), &bomb.deb[..], &[])
-            .and_then(|package| install::install(&graph, &[package], &Setup::default()));
+            .and_then(|package| install::install(&graph, &[package], &[], &Setup::default()));
         assert_refused(bomb.name, installed, bomb.says);
     }
 }

@@ -110,7 +110,7 @@ fn install_and_read_back(debs: &[Vec<u8>]) -> Result<()> {
     let (graph, _dir) = scratch();
     let unpack = |deb: &Vec<u8>| install::unpack(graph.store(), &deb[..], &[]);
     let packages = debs.iter().map(unpack).collect::<Result<Vec<_>>>()?;
-    let tree = install::install(&graph, &packages, &Setup::default())?.tree;
+    let tree = install::install(&graph, &packages, &[], &Setup::default())?.tree;
     let nodes = BTreeMap::from_iter(tree.iter());
     for path in nodes.keys() {
         assert_stays_inside(path);
