@@ -167,7 +167,10 @@ impl World {
                 current,
                 ..Status::default()
             };
-            let report = Ok(report(held.map(|held| &held.stack), goal).unwrap());
+            let report = Ok(Report {
+                recorded_inputs: held.map(|held| held.inputs()).unwrap_or_default(),
+                ..report(held.map(|held| &held.stack), goal).unwrap()
+            });
             let reached = Box::new(Reached { status, report });
             (goal.host.name.clone(), Answer::Reached(reached))
         };
