@@ -184,6 +184,31 @@ fn a_template_that_multiplies_or_never_ends_is_a_mistake_like_any_other() {
 }
 
 #[test]
+fn no_template_comes_out_empty_after_another_has_passed_a_limit() {
+    let lines = format!(
+        "vars.n = 10000000000\nhosts.h = {{ address = '192.0.2.1', vars.n = 1 }}\n{TEMPLATE}\
+         files.'/etc/b' = {{ template = true, text = '{{{{ host.name | upper }}}}' }}"
+    );
+    let project = with(&lines, "{{ ([1] * vars.n) | list | length }}");
+    (capped(&project, 120, "validate").exits(2)).says(&["512 MiB of memory"]);
+}
+
+#[test]
+fn a_template_sees_its_host_wherever_it_names_it() {
+    let own = "files.'/etc/b' = { source = 'it', template = true }";
+    let lines = format!("hosts.web-7 = {{ address = '192.0.2.1', {own} }}\n{TEMPLATE}");
+    for text in [
+        "<{{ host.name[4:] }}>",
+        "{% filter replace('X', host.name | last) %}<X>{% endfilter %}",
+        "{% set host = host %}<{{ host.name | last }}>",
+    ] {
+        let shown = with(&lines, text).kbuild(&["show", "config/p/web-7"]).ok();
+        let shown = String::from_utf8_lossy(&shown.stdout);
+        assert_eq!(shown.matches("<7>").count(), 2, "{text}");
+    }
+}
+
+#[test]
 fn a_template_that_computes_sees_the_same_values_as_one_that_only_substitutes() {
     let values = "hosts.h = '192.0.2.1'\nlabels.a = 'b'\n\
         vars.all = [inf, -0.5, 2.0, -7, 99999999999999999999, true, 'é', [], { b = [{}], a = 1 }]\n";

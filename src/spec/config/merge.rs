@@ -195,7 +195,8 @@ impl Merger<'_> {
         let mut by_host = BTreeSet::new();
         for (path, template) in sum.templates.clone() {
             let may_wait =
-                hosts_set_values && (template.uses("vars") || template.uses("parameters"));
+                hosts_set_values && (template.names("vars") || template.names("parameters"));
+            let may_wait = may_wait || (template.names("host") && !self.pool.hosts.is_empty());
             let filled = (!template.uses("host")).then(|| self.fill(&mut sum, &path, None));
             match filled {
                 Some(Ok(())) => {}

@@ -41,7 +41,8 @@ pub struct Helper {
     child: Child,
     line: Line,
     has_world: bool,
-    has_ended: bool,
+    /// Why it has ended, if it has.
+    ended: Option<Fault>,
 }
 
 impl Helper {
@@ -59,7 +60,7 @@ impl Helper {
             child: child.ok()?,
             line: Line(BufReader::new(ours)),
             has_world: false,
-            has_ended: false,
+            ended: None,
         };
         helper.line.receive::<()>().ok().map(|()| helper)
     }
@@ -78,17 +79,20 @@ impl Helper {
         })
     }
 
-    /// Once a template has ended the helper, and made the spec invalid, the others come out empty.
-    fn ask<T: DeserializeOwned + Default>(&mut self, request: &Request) -> Result<T, Fault> {
-        if self.has_ended {
-            return Ok(T::default());
+    /// Once a template has ended the helper, all fail: the first fault may have gone unreported.
+    fn ask<T: DeserializeOwned>(&mut self, request: &Request) -> Result<T, Fault> {
+        if let Some(Fault { what, remedy, .. }) = &self.ended {
+            let what = format!("this or an earlier template passed a limit: {what}");
+            return Err(Fault::new(what, remedy));
         }
         let answer = self.line.send(request).and_then(|()| self.line.receive());
-        answer.unwrap_or_else(|_| Err(self.end()))
+        answer.unwrap_or_else(|_| {
+            let fault = self.end();
+            Err(self.ended.insert(fault).clone())
+        })
     }
 
     fn end(&mut self) -> Fault {
-        self.has_ended = true;
         let _ = self.line.0.get_ref().shutdown(std::net::Shutdown::Both);
         let signal = self.child.wait().ok().and_then(|it| it.signal());
         let for_time = [Signal::XCPU, Signal::KILL].map(|it| Some(it.as_raw()));

@@ -24,7 +24,7 @@ pub type Reads = BTreeSet<String>;
 
 pub struct Program(Environment<'static>);
 
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 pub struct Fault {
     pub line: Option<usize>,
     pub what: String,

@@ -50,6 +50,8 @@ pub struct Template {
     /// The `source` that it came from.
     source: Option<String>,
     reads: Reads,
+    /// The tables whose names stand anywhere in its text, since `reads` misses some, as in a slice.
+    named: Vec<&'static str>,
     /// What it last gave and for what, since a pool's hosts mostly ask the same.
     last: RefCell<Option<(Flat, Body)>>,
     pub digest: Digest,
@@ -125,12 +127,16 @@ impl Template {
         .ok_or_else(|| Invalid::new("the template is not UTF-8 text", "save it as UTF-8"))?;
         let text = text.trim_start_matches('\u{feff}').replace("\r\n", "\n");
         let digest = Digest::of(text.as_bytes());
+        let words = || text.split(|c: char| !c.is_alphanumeric() && c != '_');
+        let mut named = vec!["host", "vars", "parameters"];
+        named.retain(|table| words().any(|word| word == *table));
         let compiled = engine.compile(text);
         let (compiled, reads) = compiled.map_err(|fault| explain(fault, source, "as written"))?;
         Ok(Self {
             compiled,
             source: source.map(String::from),
             reads,
+            named,
             last: RefCell::default(),
             digest,
             recipe: recipe.map(String::from),
@@ -144,6 +150,11 @@ impl Template {
         (self.reads.iter()).any(|read| read.split('.').next() == Some(table))
     }
 
+    /// Whether a failure may be for want of `table`.
+    pub fn names(&self, table: &str) -> bool {
+        self.named.contains(&table)
+    }
+
     /// Whether it may read `table.key`.
     pub fn reads(&self, table: &str, key: &str) -> bool {
         self.reads.iter().any(|read| {
@@ -155,11 +166,24 @@ impl Template {
     /// Also says how many bytes it has made, which is none where it gives its last body again.
     pub fn render(&self, world: &World, scope: Scope) -> Result<(Body, usize), Invalid> {
         let seen = scope.host.filter(|_| self.uses("host"));
+        let may_want_host = seen.is_none() && scope.host.is_some() && self.names("host");
+        match self.render_seeing(seen, world, &scope) {
+            Err(_) if may_want_host => self.render_seeing(scope.host, world, &scope),
+            rendered => rendered,
+        }
+    }
+
+    fn render_seeing(
+        &self,
+        seen: Option<&Host>,
+        world: &World,
+        scope: &Scope,
+    ) -> Result<(Body, usize), Invalid> {
         let given = Value::from_iter([
             ("pool", Value::from(scope.pool.name.as_str())),
             ("host", seen.map(host).unwrap_or_default()),
-            ("vars", scope.vars),
-            ("parameters", scope.parameters),
+            ("vars", scope.vars.clone()),
+            ("parameters", scope.parameters.clone()),
         ]);
         let asked = seen.is_none().then(|| Flat::of(&given));
         if let Some((last, body)) = &*self.last.borrow()
