@@ -48,6 +48,9 @@ pub fn read(table: &mut Table, files: &dyn Files, version: IgnitionVersion) -> O
             let Some(Some(new)) = place.check(part(name, &bytes, format, version)) else {
                 continue;
             };
+            if let (Format::Ignition, Err(doubt)) = (format, check_modes(&new.text)) {
+                place.warn(format!("{:?} {}", new.path, doubt.cause), doubt.remedy);
+            }
             match parts.iter().find(|old| old.text == new.text) {
                 Some(old) => {
                     let cause = format!("{:?} says the same as {:?}", new.path, old.path);
@@ -194,9 +197,6 @@ fn ignition(text: &str, newest: IgnitionVersion) -> Result<(&'static str, String
             "lower it, or raise `version` under `[ignition]`",
         ));
     }
-    if known < Some(IgnitionVersion::V3_6) {
-        check_modes(&document["storage"])?;
-    }
     let lists = ["files", "links"].map(|kind| document["storage"][kind].as_array());
     let entries = lists.into_iter().flatten().flatten();
     check_paths(entries.filter_map(|entry| entry["path"].as_str()))?;
@@ -204,7 +204,14 @@ fn ignition(text: &str, newest: IgnitionVersion) -> Result<(&'static str, String
 }
 
 /// Before 3.6, Ignition drops setuid, setgid and the sticky bit. A decimal 644 has the last.
-fn check_modes(storage: &Value) -> Result<(), Invalid> {
+fn check_modes(ignition: &str) -> Result<(), Invalid> {
+    let document: Value = serde_json::from_str(ignition).unwrap_or_default();
+    let version = document["ignition"]["version"].as_str().unwrap_or_default();
+    let version = version.strip_suffix(".0").unwrap_or(version).parse().ok();
+    if version >= Some(IgnitionVersion::V3_6) {
+        return Ok(());
+    }
+    let storage = &document["storage"];
     let lists = ["files", "directories"].map(|kind| storage[kind].as_array());
     for entry in lists.into_iter().flatten().flatten() {
         if let Some(mode) = entry["mode"].as_u64().filter(|mode| *mode > 0o777) {

@@ -90,7 +90,7 @@ fn bytes_and_special_bits_reach_the_tarball_and_the_node_in_any_locale_and_umask
 }
 
 #[test]
-fn an_ignition_part_is_refused_a_mode_that_its_version_would_cut() {
+fn an_ignition_part_is_warned_of_a_mode_that_its_version_would_cut() {
     let project = Project::new(&format!(
         "ignition.version = '3.6'\n{PLAIN}user_data.ignition = ['part']"
     ));
@@ -100,10 +100,16 @@ fn an_ignition_part_is_refused_a_mode_that_its_version_would_cut() {
         project.write("part", part.to_string());
         project.kbuild(&["validate"])
     };
-    (validate("3.3.0", "files", 644).exits(2)).says(&["/opt/a", "1204", "420"]);
-    (validate("3.5.0", "directories", 0o2775).exits(2)).says(&["2775", "3.6"]);
-    validate("3.3.0", "files", 0o644).ok();
-    validate("3.6.0", "files", 0o4750).ok();
+    (validate("3.3.0", "files", 644).ok()).says(&["/opt/a", "1204", "420"]);
+    (validate("3.5.0", "directories", 0o2775).ok()).says(&["2775", "3.6"]);
+    for (version, mode) in [("3.3.0", 0o644), ("3.6.0", 0o4750)] {
+        assert!(
+            !validate(version, "files", mode)
+                .ok()
+                .stderr
+                .contains("/opt/a")
+        );
+    }
 }
 
 /// <https://github.com/canonical/cloud-init/issues/3929>
