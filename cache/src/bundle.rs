@@ -1,10 +1,10 @@
 //! A cache in one file, for sites with no network: a plain tar of a folder cache.
 
 use std::collections::BTreeMap;
-use std::fs::File;
+use std::fs::{File, Permissions};
 use std::io::{BufReader, BufWriter};
 use std::ops::Range;
-use std::os::unix::fs::FileExt;
+use std::os::unix::fs::{FileExt, PermissionsExt};
 use std::path::Path;
 use std::time::SystemTime;
 
@@ -22,6 +22,7 @@ const MOST_ENTRIES: usize = 1 << 20;
 /// Replaces `path` with a bundle of all that is in these folders of `bucket`. Gives its size.
 pub fn write(bucket: &dyn Bucket, folders: &[&str], path: &Path) -> Result<u64> {
     let staged = Staged::new(path, 0o644)?;
+    (staged.file()).set_permissions(Permissions::from_mode(0o644))?;
     let mut archive = tar::Builder::new(BufWriter::new(staged.file()));
     let mut append = |key: &str, bytes: &[u8]| {
         let mut header = tar::Header::new_ustar();

@@ -23,7 +23,7 @@ impl Plan {
         members::add_causes(cluster, &survey.membership, &mut hosts);
         let mut warnings = warnings(goals, &hosts, survey);
         warnings.extend(members::warning(&survey.membership));
-        warnings.extend(super::logins::warning(goals, survey));
+        warnings.extend(super::logins::warning(cluster, goals, survey));
         warnings.extend(issuer::overtakes(cluster, goals, survey));
         Self {
             warnings,

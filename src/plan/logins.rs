@@ -4,16 +4,18 @@
 use super::causes::few;
 use super::goal::Record;
 use super::{Answer, Goal, Survey};
+use crate::cluster::Cluster;
 
-pub(super) fn warning(goals: &[Goal], survey: &Survey) -> Option<String> {
+pub(super) fn warning(cluster: &Cluster, goals: &[Goal], survey: &Survey) -> Option<String> {
     let wanted = goals.first()?.login_ids();
+    let file = format!("/{}/.ssh/authorized_keys", cluster.ssh.user);
     let keeps_a_key = |goal: &&Goal| {
         let Some(Answer::Reached(reached)) = survey.hosts.get(&goal.host.name) else {
             return false;
         };
         let record =
             (reached.report.as_ref().ok()).and_then(|it| Record::parse(&it.recorded_inputs));
-        let is_managed = |path: &str| path.ends_with("/.ssh/authorized_keys");
+        let is_managed = |path: &str| path.ends_with(&file);
         record.is_some_and(|record| !record.logins.is_subset(&wanted))
             && !goal.entries().into_keys().any(is_managed)
     };

@@ -14,6 +14,8 @@ use tempfile::NamedTempFile;
 
 /// How the name of an unfinished file starts.
 pub const UNFINISHED: &str = ".kbuild-tmp-";
+/// Earlier releases take no lock, so only names that start so can be told to be dead.
+pub const LOCKED: &str = ".kbuild-tmp-locked-";
 
 /// Replaces `path`. The mode is exact, whatever the umask.
 pub fn write(path: &Path, bytes: &[u8], mode: u32) -> io::Result<()> {
@@ -65,7 +67,7 @@ impl Staged {
         let dir = folder_of(path);
         clear_leftovers(dir);
         loop {
-            let file = (tempfile::Builder::new().prefix(UNFINISHED))
+            let file = (tempfile::Builder::new().prefix(LOCKED))
                 .permissions(Permissions::from_mode(mode))
                 .tempfile_in(dir)?;
             // Another run may remove it until it is locked. Where nothing can be locked, none does.
@@ -107,7 +109,7 @@ fn clear_leftovers(dir: &Path) {
         return;
     }
     for entry in fs::read_dir(dir).into_iter().flatten().flatten() {
-        if entry.file_name().to_string_lossy().starts_with(UNFINISHED)
+        if entry.file_name().to_string_lossy().starts_with(LOCKED)
             && entry.file_type().is_ok_and(|kind| kind.is_file())
             && let Ok(file) = File::open(entry.path())
             // Shared, which is all that NFS grants a reader.
@@ -122,6 +124,17 @@ fn clear_leftovers(dir: &Path) {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn the_unlocked_file_of_an_earlier_release_is_left_to_its_writer() {
+        let dir = tempfile::tempdir().unwrap();
+        let [earlier, dead] = [UNFINISHED, LOCKED].map(|it| dir.path().join(format!("{it}abc")));
+        for path in [&earlier, &dead] {
+            fs::write(path, "half").unwrap();
+        }
+        write(&dir.path().join("file"), b"", 0o600).unwrap();
+        assert!(earlier.exists() && !dead.exists());
+    }
 
     #[test]
     fn write_replaces_and_create_does_not() {

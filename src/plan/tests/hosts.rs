@@ -250,6 +250,8 @@ fn a_key_that_leaves_the_spec_is_said_to_stay_on_the_hosts() {
     );
     assert_eq!(warned(&with("laptop"), &none), "");
     assert_eq!(warned(&with("desk"), &with("laptop")), "");
+    let anothers = none.with("files.'/home/ann/.ssh/authorized_keys'.text = ''");
+    assert_holds(&warned(&anothers, &with("laptop")), &["may still log in"]);
     let managed = none.with("files.'/root/.ssh/authorized_keys'.text = ''");
     assert_eq!(warned(&managed, &with("laptop")), "");
 }

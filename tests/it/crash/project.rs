@@ -90,7 +90,7 @@ fn the_disk_fills_under_the_lock_a_secret_and_the_records() {
 fn an_unfinished_file_goes_unless_its_writer_lives() {
     let project = Project::new("cluster.name = 'a'");
     let live = atomic::Staged::new(&project.path("bundle.tar"), 0o644).unwrap();
-    project.write(&format!("{}dead", atomic::UNFINISHED), "half");
+    project.write(&format!("{}dead", atomic::LOCKED), "half");
     kbuild(&project, "lock").ok();
     live.replace().unwrap();
     assert_eq!(
