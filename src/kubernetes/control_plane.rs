@@ -44,7 +44,7 @@ fn add_apiserver(member: &Member, bundle: &mut Bundle) {
     let mut service = Service::new("kube-apiserver")
         .after("etcd")
         .with(&[RENEW_FIRST])
-        // It says when it serves, so the controllers, which give up after ten seconds, can wait.
+        // It says when it serves, so that the controllers can wait.
         .with(&["Type=notify", "TimeoutStartSec=5min", "LimitNOFILE=1048576"])
         // It calls itself with a certificate that only a restart renews.
         .with(&["RuntimeMaxSec=300d", "RuntimeRandomizedExtraSec=30d"])
@@ -179,6 +179,15 @@ fn wait_for_etcd(member: &Member, servers: &[String]) -> String {
     )
 }
 
+/// The API server serves before it is healthy, and kube-controller-manager exits after ten seconds
+/// of that, which counts as a crash. If this wait runs out, it starts anyway and says what is wrong.
+fn wait_for_health(client: &str) -> String {
+    format!(
+        "ExecStartPre=-timeout 120 sh -c 'until /usr/bin/kubectl --kubeconfig={} get --raw=/healthz; do sleep 1; done'",
+        kubeconfig(client)
+    )
+}
+
 fn add_controllers(member: &Member, bundle: &mut Bundle) {
     let mut controller = |unit, client| {
         member.kubeconfig(bundle, client, &[unit]);
@@ -194,6 +203,8 @@ fn add_controllers(member: &Member, bundle: &mut Bundle) {
     };
     let scheduler = controller("kube-scheduler", "scheduler");
     let manager = controller("kube-controller-manager", "controller-manager")
+        .with(&["TimeoutStartSec=5min"])
+        .with(&[&wait_for_health("controller-manager")])
         .flag("allocate-node-cidrs", true)
         .flag_from("cluster-cidr", member.kubernetes.pods, "network.pods")
         .flag_from(

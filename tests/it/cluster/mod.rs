@@ -7,6 +7,7 @@ mod secrecy;
 mod upgrade;
 
 use std::fs;
+use std::time::Duration;
 
 use serde_json::{Value, json};
 
@@ -133,6 +134,24 @@ fn assert_pods_reach_a_service_by_name(trial: &Trial, client_node: &str, server_
     );
 }
 
+/// As at a slow first start, the lease can be had while `/healthz` cannot.
+fn the_controller_manager_outwaits_an_api_server_that_is_slow_to_be_healthy(trial: &Trial) {
+    let bindings = "clusterrolebindings system:discovery system:public-info-viewer";
+    let saved = trial.kubectl(&format!("get {bindings} -o json")).ok();
+    trial.project.write("bindings.json", saved.text());
+    let systemctl = |verb| trial.ssh("cp-1", &format!("systemctl {verb} kube-controller-manager"));
+    systemctl("stop").ok();
+    trial.kubectl(&format!("delete {bindings}")).ok();
+    let lease = "delete --namespace=kube-system lease kube-controller-manager";
+    trial.kubectl(lease).ok();
+    systemctl("start --no-block").ok();
+    std::thread::sleep(Duration::from_secs(15));
+
+    trial.kubectl("create -f bindings.json").ok();
+    eventually("the controller manager", || systemctl("is-active"));
+    assert_eq!(systemctl("show -P NRestarts").ok().text(), "0\n");
+}
+
 /// One cluster serves all of these, since bringing it up takes longer than any of them.
 #[test]
 #[ignore = "needs tests/run"]
@@ -158,6 +177,7 @@ fn the_example_becomes_a_cluster_that_takes_changes_and_undoes_bad_ones() {
     changes::a_broken_sshd_or_kubelet_is_undone(&trial);
     changes::manifests_are_applied_and_rolled_back(&trial);
     changes::a_drain_honours_the_pods_budget(&trial);
+    the_controller_manager_outwaits_an_api_server_that_is_slow_to_be_healthy(&trial);
     secrecy::no_node_passes_for_another(&trial);
     secrecy::nodes_renew_their_own_certificates(&trial);
     secrecy::no_key_is_in_clear_outside_its_own_role(&trial);
