@@ -7,7 +7,7 @@ use std::process::Command;
 
 use kbuild_images::Arch;
 use kbuild_images::containers::Contents;
-use kbuild_images::install::{self, Programs, Setup};
+use kbuild_images::install::{self, Setup};
 use kbuild_store::Digest;
 use kbuild_store::download::Sha256;
 use serde_json::json;
@@ -59,13 +59,7 @@ fn downloads_of_programs_and_container_images_past_a_limit_are_refused() {
         ("a.conda", conda(bombs::WIDE_ZSTD), "limit of 128 MiB"),
         ("a.tar.bz2", LONG_NAME_BZ2.into(), "limit of 1 MiB"),
     ] {
-        let programs = Programs {
-            product: "tool".into(),
-            version: "1".into(),
-            file_name: file_name.into(),
-            sha256: String::new(),
-            names: vec!["tool".into()],
-        };
+        let programs = forge::programs(file_name);
         let downloads = [(&programs, graph.store().put(&bytes).unwrap())];
         let unpacked = install::unpack_programs(&graph, &downloads);
         assert_refused(file_name, unpacked, says);

@@ -2,6 +2,7 @@
 
 use std::io::Write;
 
+use kbuild_images::install::Programs;
 use tar::{EntryType, Header};
 
 /// `path` is cut to fit.
@@ -95,4 +96,15 @@ pub fn zstd(bytes: &[u8]) -> Vec<u8> {
 pub fn fields(numbers: &[(usize, usize)]) -> Vec<u8> {
     let bytes = |&(value, width): &(usize, usize)| value.to_le_bytes()[..width].to_vec();
     numbers.iter().flat_map(bytes).collect()
+}
+
+/// What a lock would say of a download that holds one program, `tool`.
+pub fn programs(file_name: &str) -> Programs {
+    Programs {
+        product: "tool".into(),
+        version: "1".into(),
+        file_name: file_name.into(),
+        sha256: String::new(),
+        names: vec!["tool".into()],
+    }
 }

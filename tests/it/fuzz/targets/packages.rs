@@ -6,7 +6,7 @@ use std::io::Read;
 use anyhow::{Context, Result};
 use kbuild_images::containers::{Archive, Contents, Part};
 use kbuild_images::erofs::{self, read::Holds};
-use kbuild_images::install::{self, Programs, Setup};
+use kbuild_images::install::{self, Setup};
 use kbuild_images::tree::{Kind, Node, Tree, split};
 use kbuild_images::{Arch, debian::Keyring};
 use kbuild_store::download::Sha256;
@@ -173,13 +173,7 @@ pub const PROGRAMS: Target = Target {
             (b'b', bytes) => ("a.tar.bz2", bytes.to_vec()),
             (_, tar) => ("a.tar.gz", forge::gzip(&forge::tar(tar))),
         };
-        let programs = Programs {
-            product: "tool".into(),
-            version: "1".into(),
-            file_name: file_name.into(),
-            sha256: String::new(),
-            names: vec!["tool".into()],
-        };
+        let programs = forge::programs(file_name);
         let (graph, _dir) = scratch();
         let blob = graph.store().put(&bytes)?;
         install::unpack_programs(&graph, &[(&programs, blob)])?;
