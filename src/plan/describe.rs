@@ -5,6 +5,8 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 use super::{Action, HostPlan, Plan, StrayKind};
 use crate::words::{printable, quoted_lines, some_of};
 
+/// Starts a cause that is no change, and that is never abridged away.
+pub(super) const CAUTION: &str = "caution: ";
 const MOST_NAMES: usize = 8;
 const MOST_SUBSETS: usize = 10;
 const MOST_CAUSES_AFTERWARDS: usize = 25;
@@ -112,8 +114,10 @@ impl HostPlan {
     /// Diffs and long lists are for deciding; afterwards they would bury the outcome.
     pub fn abridge(&mut self) {
         self.diffs.clear();
+        let is_change = |cause: &mut String| !cause.starts_with(CAUTION);
         if self.causes.len() > MOST_CAUSES_AFTERWARDS {
-            self.causes = vec![format!("{} changes", self.causes.len())];
+            let changes = self.causes.extract_if(.., is_change).count();
+            self.causes.insert(0, format!("{changes} changes"));
         }
     }
 }

@@ -4,6 +4,7 @@ use anyhow::Result;
 use kbuild_agent::Report;
 
 use super::against::Version;
+use super::describe::CAUTION;
 use super::goal::Record;
 use super::{Answer, Goal, Other, Plan, Selection, Stack, Survey};
 use crate::cluster::{Cluster, Role};
@@ -40,7 +41,7 @@ pub fn rollback_caution(report: &Report) -> Option<String> {
     let is_own = unit.contains(&Document::Keys.url(signer)) && rest.contains(FLAG);
     is_own.then(|| {
         format!(
-            "caution: if that config does not accept the issuer {signer}, pods that hold its \
+            "{CAUTION}if that config does not accept the issuer {signer}, pods that hold its \
              tokens are shut out until those are renewed"
         )
     })

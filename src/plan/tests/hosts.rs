@@ -267,10 +267,9 @@ fn a_quoted_log_keeps_its_lines_and_a_long_list_is_counted_afterwards() {
         &text,
         &["/etc/f29", "x.service failed\n", "| bad  [2Jflag\n"],
     );
+    plan.hosts[0].causes.push("caution: mind the tokens".into());
     plan.hosts.iter_mut().for_each(HostPlan::abridge);
     let text = plan.describe("changed", false);
-    assert!(
-        text.contains("30 changes") && !text.contains("/etc/f"),
-        "{text}"
-    );
+    assert_holds(&text, &["30 changes", "caution: mind the tokens"]);
+    assert!(!text.contains("/etc/f"), "{text}");
 }
