@@ -268,8 +268,13 @@ impl Joining<'_> {
                     tell(Kind::Joined, "has joined");
                     Phase::Done
                 }
-                Err(_) if attempt < ATTEMPTS && self.rest(BETWEEN_ATTEMPTS) => continue,
                 Err(_) if self.signals.must_end.load(SeqCst) => return,
+                Err(error) if attempt < ATTEMPTS => {
+                    let news = format!("try {attempt} of {ATTEMPTS} to join has failed");
+                    tell(Kind::Warning, &format!("{news}:\n{error:#}"));
+                    self.rest(BETWEEN_ATTEMPTS);
+                    continue;
+                }
                 Err(error) => {
                     tell(
                         Kind::Failed,

@@ -2,7 +2,7 @@
 
 use std::process::Command;
 
-use super::rack::{ALL_TO_STDERR, Net, hear};
+use super::rack::{Net, hear, serve};
 use crate::background::Background;
 use crate::images::EXAMPLE;
 use crate::trial::{Trial, eventually, with_example_image};
@@ -23,16 +23,6 @@ fn trial(args: &[&str]) -> (Trial, String) {
         .unwrap()
         .to_owned();
     (trial, interface)
-}
-
-fn serve(trial: &Trial, interface: &str, args: &[&str]) -> Background {
-    let mut command = trial.command(&["sh"]);
-    command
-        .args(ALL_TO_STDERR)
-        .args(["kbuild", "serve", "--interface", interface]);
-    let serve = Background::start(command.args(args));
-    hear(&serve, "Listening on");
-    serve
 }
 
 #[test]

@@ -1,6 +1,7 @@
 //! `kbuild serve`
 
 mod full;
+mod join;
 mod packets;
 mod rack;
 mod serve;

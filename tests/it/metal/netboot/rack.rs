@@ -10,6 +10,7 @@ use rustix::thread::{LinkNameSpaceType, move_into_link_name_space};
 
 use crate::background::Background;
 use crate::support::{Ran, run};
+use crate::trial::Trial;
 
 /// A namespace with no uplink, which ends when this is dropped.
 pub struct Net(Child);
@@ -72,6 +73,16 @@ impl Drop for Net {
 /// The words that make `sh` run a command with all its output on standard error.
 pub const ALL_TO_STDERR: [&str; 3] = ["-c", r#"exec "$@" >&2"#, "sh"];
 
+pub fn serve(trial: &Trial, interface: &str, args: &[&str]) -> Background {
+    let mut command = trial.command(&["sh"]);
+    command
+        .args(ALL_TO_STDERR)
+        .args(["kbuild", "serve", "--interface", interface]);
+    let serve = Background::start(command.args(args));
+    hear(&serve, "Listening on");
+    serve
+}
+
 #[track_caller]
 pub fn hear(serve: &Background, words: &str) {
     let start = Instant::now();
@@ -80,7 +91,9 @@ pub fn hear(serve: &Background, words: &str) {
         if said.contains(words) {
             return;
         }
-        let has_ended = said.contains("error: ") || said.contains(" done");
+        // Indented lines quote another program.
+        let mut own = said.lines().filter(|line| !line.starts_with(' '));
+        let has_ended = own.any(|line| line.contains("error: ") || line.contains(" done"));
         assert!(
             !has_ended && start.elapsed() < Duration::from_secs(1500),
             "no {words:?} in:\n{said}"
