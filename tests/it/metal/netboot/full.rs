@@ -75,18 +75,6 @@ fn alone(role: &str) -> (Trial, String) {
 
 #[test]
 #[ignore = "needs tests/run"]
-fn an_empty_machine_founds_a_cluster() {
-    let (trial, interface) = alone("control-plane");
-    let mut serve = serve(&trial, &interface, &["--dhcp", "--until-done"]);
-    trial.kbuild(&["start", "one"]).ok();
-    hear(&serve, "one: installed on");
-    hear(&serve, "one: has joined");
-    assert_eq!(serve.code(), Some(0));
-    trial.run(&["kbuild", "wait", "--timeout", "10m"]).ok();
-}
-
-#[test]
-#[ignore = "needs tests/run"]
 fn an_order_to_wipe_reaches_the_disk() {
     let (trial, interface) = alone("plain");
     let has_table = || {
@@ -141,4 +129,21 @@ fn firmware_starts_the_installer_by_http_and_beside_dnsmasq() {
         other.within(|| Background::start(Command::new("dnsmasq").args(options.split(' '))));
     boot("http", &[], "by HTTP at 192.0.2.150");
     boot("pxe", &[], "by TFTP at 192.0.2.150");
+}
+
+/// An emulated control plane needs two whole cores to pass its health checks in time.
+mod solo {
+    use super::*;
+
+    #[test]
+    #[ignore = "needs tests/run"]
+    fn an_empty_machine_founds_a_cluster() {
+        let (trial, interface) = alone("control-plane");
+        let mut serve = serve(&trial, &interface, &["--dhcp", "--until-done"]);
+        trial.kbuild(&["start", "one"]).ok();
+        hear(&serve, "one: installed on");
+        hear(&serve, "one: has joined");
+        assert_eq!(serve.code(), Some(0));
+        trial.run(&["kbuild", "wait", "--timeout", "10m"]).ok();
+    }
 }
