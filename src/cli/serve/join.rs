@@ -28,7 +28,8 @@ const LONGEST_START: Duration = Duration::from_secs(1800);
 /// Another run may hold the cluster's claim, or the machine may not have settled.
 const ATTEMPTS: u32 = 3;
 const BETWEEN_ATTEMPTS: Duration = Duration::from_secs(20);
-const LINES_OF_FAILURE: usize = 12;
+/// Quoted of a `reapply` that ended without naming an error.
+const LAST_LINES: usize = 12;
 
 /// What `serve` and its joining thread share.
 #[derive(Default)]
@@ -319,7 +320,8 @@ impl Joining<'_> {
         said.rewind()?;
         said.read_to_string(&mut text)?;
         let lines = Vec::from_iter(text.lines());
-        bail!(lines[lines.len().saturating_sub(LINES_OF_FAILURE)..].join("\n"))
+        let error = lines.iter().position(|line| line.starts_with("error: "));
+        bail!(lines[error.unwrap_or(lines.len().saturating_sub(LAST_LINES))..].join("\n"))
     }
 }
 

@@ -15,7 +15,7 @@ mod full {
         [Service]
         Type=oneshot
         RemainAfterExit=yes
-        ExecStart=sh -c 'test -e /run/tried || ! touch /run/tried'
+        ExecStart=sh -c 'seq 20; test -e /run/tried || ! touch /run/tried'
         [Install]
         WantedBy=multi-user.target
         """
