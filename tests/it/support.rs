@@ -51,6 +51,16 @@ impl Project {
         self.scratch.path().join(name)
     }
 
+    /// A copy of kbuild with its agent, for a user namespace: its root cannot enter another's home.
+    pub fn installed_kbuild(&self) -> PathBuf {
+        let dir = self.outside("installed");
+        if fs::create_dir(&dir).is_ok() {
+            fs::copy(KBUILD, dir.join("kbuild")).unwrap();
+            fs::copy(AGENT, dir.join("kbuild-agent")).unwrap();
+        }
+        dir.join("kbuild")
+    }
+
     pub fn write(&self, name: &str, content: impl AsRef<[u8]>) {
         let path = self.path(name);
         fs::create_dir_all(path.parent().unwrap()).unwrap();

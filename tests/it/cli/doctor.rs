@@ -198,7 +198,8 @@ fn a_store_that_cannot_be_used_is_missing() {
 fn after(project: &Project, setup: &str) -> Command {
     let mut command = project.command("unshare");
     let script = format!("{setup}; exec \"$0\" \"$@\"");
-    command.args(["--map-root-user", "--mount", "sh", "-ec", &script, KBUILD]);
+    command.args(["--map-root-user", "--mount", "sh", "-ec", &script]);
+    command.arg(project.installed_kbuild());
     command
 }
 

@@ -265,7 +265,8 @@ mod full {
         // This limit is that of the test's own user namespace.
         let script = "echo 0 >/proc/sys/user/max_user_namespaces && exec $0 images --ids-only";
         let mut limited = project.command("unshare");
-        let limited = run(limited.args(["--map-root-user", "sh", "-c", script, KBUILD]));
+        limited.args(["--map-root-user", "sh", "-c", script]);
+        let limited = run(limited.arg(project.installed_kbuild()));
         (limited.exits(1)).says(&["cannot make a user namespace", "user.max_user_namespaces"]);
 
         project.edit("commands", "run_scripts = ['hello']\ncommands");
